@@ -1,0 +1,26 @@
+"""Multivariate local regression with general basis functions, on JAX."""
+
+from ._fit import fit
+from ._functions import LocalFit, cv_error, local_fit, rse, select_bandwidth, smooth
+from ._inputs.bandwidth import PerResponse, PerTarget
+from ._kernels import Kernel
+from ._model.model import Model, WindowWarning
+from ._selection.search import Selection
+from ._smoother.local import Status
+
+__all__ = [
+    "Kernel",
+    "LocalFit",
+    "Model",
+    "PerResponse",
+    "PerTarget",
+    "Selection",
+    "Status",
+    "WindowWarning",
+    "cv_error",
+    "fit",
+    "local_fit",
+    "rse",
+    "select_bandwidth",
+    "smooth",
+]

@@ -1,0 +1,1 @@
+"""Engines: the kernel-weighted sums that every fit is made from."""

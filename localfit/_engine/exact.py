@@ -1,0 +1,228 @@
+"""The exact engine: kernel-weighted sums of the features, tile by tile, skipping tiles out of reach.
+
+Φ(Xᵢ) − Φ(x) only reparametrises the regression on (1, Φ(Xᵢ)), so the targets of a tile can share one set
+of features, centred on the tile, and their sums are one matrix product. That *quick* pass loses digits for
+a target whose window is narrow beside its tile, or far from all data. Its own sums show when, and the
+*careful* pass redoes just those targets, each centred on its heaviest source and scaled by that weight.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .. import _monomials as monomials
+from .._kernels import Weighting
+from .._staging import Array
+from .loop import sparse_map, sparse_sum
+from .tiles import tile_sizes
+
+
+class Sources(NamedTuple):
+    """The data in a spatial order. Weights are at most 1, and 0 for padding."""
+
+    x: Array  # (N, d)
+    basis: Array  # (N, q)
+    y: Array  # (N, k)
+    weight: Array  # (N,)
+    group: Array  # (N,) a source is left out of the windows of targets in its own group
+
+
+class Targets(NamedTuple):
+    """Where to fit, in a spatial order."""
+
+    x: Array  # (M, d)
+    basis: Array  # (M, q)
+    group: Array  # (M,) −1 leaves nothing out
+    live: Array  # (M,) False for padding
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Design:
+    """All that defines a local fit but its targets and bandwidth."""
+
+    sources: Sources
+    kernel: Weighting
+    limits: Array  # (2, q) the least and the greatest value of each basis function
+    degree: int = field(metadata={"static": True})
+
+    @property
+    def unit(self) -> Array:
+        """A factor for each basis function that keeps its highest powers within float32's range."""
+        width = self.limits[1] - self.limits[0]
+        return 1e12 ** (0.5 / max(self.degree, 1)) / jnp.where(width > 0, width, 1)
+
+    def with_sources(self, **changes: Array) -> "Design":
+        """A copy with some fields of the sources replaced."""
+        return replace(self, sources=self.sources._replace(**changes))
+
+
+class Sums(NamedTuple):
+    """The sums at each target, with z = (Φ(Xᵢ) − centre) · unit, K the kernel and w the sample weight."""
+
+    moments: Array  # Σ K w · (monomials of z up to twice the degree, then those up to the degree times y)
+    squares: Array | None  # Σ K² w · monomials up to twice the degree, if asked for
+    centre: Array  # (q,)
+    peak: Array  # K at zero offset, on the scale of these sums
+
+
+class _Accuracy(NamedTuple):
+    cancellation: float  # the factor by which the quick pass may magnify rounding errors
+    faint: float  # a Gaussian window whose total weight is below exp(−faint) needs rescaling
+    cutoff: float  # weights below exp(−cutoff) are negligible beside any window that is not faint
+
+
+_ACCURACY = {"float64": _Accuracy(1e5, 14.0, 45.0), "float32": _Accuracy(300.0, 7.0, 25.0)}
+
+
+def kernel_sums(
+    design: Design, targets: Targets, precision: Array, *, squares: bool, careful: bool
+) -> tuple[Sums, Array]:
+    """The sums for bandwidths 1/`precision`, shape (M, d), and which targets still need the careful pass."""
+    sizes = tile_sizes(len(design.sources.x))
+    tiles = _cut(design.sources, sizes.sources)
+    boxes = _bounds(tiles.x, tiles.weight)
+    accuracy = _ACCURACY[precision.dtype.name]
+
+    def least_decay(x: _Range, precision: Array) -> Array:
+        gap = jnp.maximum(boxes[0].low - x.high[None], x.low[None] - boxes[0].high)
+        bound = design.kernel.least_decay(jnp.maximum(gap, 0) * precision[None])
+        return jnp.where(boxes[1].high > 0, bound, jnp.inf)
+
+    def quick(item: tuple[Targets, Array, Array, Array]) -> Sums:
+        tile, precision, near, centre = item
+        near = least_decay(*near) < accuracy.cutoff
+        return _sweep(design, tiles, near, tile, precision, centre, 0.0, squares)
+
+    def alone(item: tuple[Targets, Array]) -> Sums:
+        tile, precision = _cut(item, 0)
+        bound = lax.stop_gradient(least_decay(_Range(tile.x[0], tile.x[0]), precision[0]))
+        centre, shift = _heaviest(*lax.stop_gradient((design.kernel, tiles, bound, tile, precision)))
+        return _sweep(design, tiles, bound < shift + accuracy.cutoff, tile, precision, centre, shift, squares)
+
+    items = _cut((targets, precision), tile_sizes(len(targets.x)).targets)
+    x, basis, reach, live = _bounds(
+        items[0].x, items[0].basis, items[1], items[0].live.astype(precision.dtype)
+    )
+    centre = jnp.clip(basis.middle, design.limits[:1], design.limits[1:])
+    sums = sparse_map(quick, live.high > 0, (*items, (x, reach.low), centre))
+    check = jax.vmap(partial(_precise, lax.stop_gradient(design), accuracy))
+    sums, unsure = _join((sums, items[0].live & ~check(*lax.stop_gradient((sums, *items)), x.middle)))
+    if not careful:
+        return sums, unsure
+    items = _cut((targets, precision), sizes.careful)
+    redone = _join(_join(sparse_map(jax.vmap(alone), _cut(unsure, sizes.careful).any(1), items)))
+    return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(unsure, new, old), redone, sums), unsure & False
+
+
+class _Range(NamedTuple):
+    low: Array
+    high: Array
+
+    @property
+    def middle(self) -> Array:
+        return self.low + (self.high - self.low) / 2
+
+
+def _bounds(*tiled: Array) -> list[_Range]:
+    """The range of each column within each tile. One joint reduction, as each costs time to compile."""
+    columns = lax.stop_gradient(jnp.concatenate([jnp.atleast_3d(array) for array in tiled], axis=2))
+    infinity = np.array(np.inf, columns.dtype)
+    ends = lax.reduce(
+        (columns, columns),
+        (infinity, -infinity),
+        lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
+        (1,),
+    )
+    cuts = np.cumsum([0, *(math.prod(array.shape[2:]) for array in tiled)])
+    return [
+        _Range(*(end[:, start:stop].reshape(len(end), *array.shape[2:]) for end in ends))
+        for array, start, stop in zip(tiled, cuts, cuts[1:], strict=False)
+    ]
+
+
+def _sweep(
+    design: Design,
+    tiles: Sources,
+    near: Array,
+    tile: Targets,
+    precision: Array,
+    centre: Array,
+    shift: Array | float,
+    squares: bool,
+) -> Sums:
+    """Sum over the near source tiles for one tile of targets."""
+    x, precision, unit, kernel = tile.x.T, precision.T, design.unit, design.kernel
+    terms = monomials.count(len(centre), design.degree)
+
+    def pair(sources: Sources) -> tuple[Array, Array | None]:
+        weights = kernel.weights(sources.x, x, precision, shift)
+        weights = jnp.where(sources.group[:, None] == tile.group[None], 0, weights)
+        z = (sources.basis.T - centre[:, None]) * unit[:, None]
+        powers = monomials.evaluate(z, 2 * design.degree) * sources.weight[None]
+        responses = (powers[:terms, None] * sources.y.T[None]).reshape(-1, len(weights))
+        return (
+            jnp.matmul(jnp.concatenate([powers, responses]), weights, precision="highest"),
+            jnp.matmul(powers, weights**2, precision="highest") if squares else None,
+        )
+
+    totals = jax.tree.map(jnp.transpose, sparse_sum(pair, near, tiles))
+    origin = jnp.zeros_like(x[:, :1])
+    peak = kernel.weights(origin.T, origin, origin, shift)[0]
+    return Sums(*totals, jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x)))
+
+
+def _precise(
+    design: Design, accuracy: _Accuracy, sums: Sums, tile: Targets, precision: Array, middle: Array
+) -> Array:
+    """Which targets of a tile the quick pass served without losing more digits than allowed."""
+    total, size = sums.moments[:, :1], tile.basis.shape[1]
+    offset = (tile.x - middle[None]) * precision
+    precise = (offset**2 <= accuracy.cancellation).all(1)
+    if design.kernel.gaussian:
+        precise &= total[:, 0] > math.exp(-accuracy.faint)
+    if design.degree == 0:
+        return precise
+    mean = sums.moments[:, 1 : size + 1] / total
+    square = sums.moments[:, monomials.products(size, 1).diagonal()[1:]] / total
+    variance, noise = square - mean**2, 16 * float(jnp.finfo(total.dtype).eps)
+    target = (tile.basis - sums.centre) * design.unit[None]
+    # A function that has the target's value all over the window drops out of the fit, whatever the centre.
+    tied = (variance <= noise * square) & (abs(mean - target) <= noise * abs(target))
+    resolved = square <= accuracy.cancellation ** (1 / design.degree) * variance
+    return precise & (resolved | tied | (total == 0)).all(1)
+
+
+def _heaviest(
+    kernel: Weighting, tiles: Sources, bound: Array, target: Targets, precision: Array
+) -> tuple[Array, Array]:
+    """Φ at the source with the greatest weight for one target, and minus the log of that weight."""
+
+    def visit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        bound, least, basis = state
+        nearest = bound.argmin()
+        sources = jax.tree.map(lambda array: array[nearest], tiles)
+        decay = kernel.decay(sources.x, target.x.T, precision.T)[:, 0] - jnp.log(sources.weight)
+        decay = jnp.where(sources.group == target.group, jnp.inf, decay)
+        row = decay.argmin()
+        basis = jnp.where(decay[row] < least, sources.basis[row], basis)
+        return bound.at[nearest].set(jnp.inf), jnp.fmin(decay[row], least), basis
+
+    start = bound, jnp.full_like(bound[0], jnp.inf), tiles.basis[0, 0] + 0 * target.basis[0]
+    _, least, basis = lax.while_loop(lambda state: state[0].min() < state[1], visit, start)
+    return basis, jnp.where(kernel.gaussian & jnp.isfinite(least), least, 0)
+
+
+def _cut(tree: Any, size: int) -> Any:
+    """Split the rows into tiles of `size`; with size 0, make a tile of one row."""
+    return jax.tree.map(lambda a: a.reshape(len(a) // size, size, *a.shape[1:]) if size else a[None], tree)
+
+
+def _join(tree: Any) -> Any:
+    return jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), tree)

@@ -1,0 +1,90 @@
+"""How rows are laid out for the engine: sorted in space, padded to a few sizes, and cut into tiles."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from .._staging import Array, detach, namespace, take
+
+
+class TileSizes(NamedTuple):
+    """Rows per source tile, per target tile and per step of the careful pass, and targets per call."""
+
+    sources: int
+    targets: int
+    careful: int
+    chunk: int
+
+
+CPU = TileSizes(sources=512, targets=256, careful=1, chunk=24_576)
+"""A tile pair stays in cache, yet is large enough for XLA to share among cores."""
+
+ACCELERATOR = TileSizes(sources=16_384, targets=2_048, careful=128, chunk=786_432)
+"""Each step of a loop costs a kernel launch and a look at its condition, so steps are long."""
+
+
+def tile_sizes(rows: int = 2**62) -> TileSizes:
+    """The sizes for this platform, cut down to divide `rows`, which is a bucket size."""
+    sizes = CPU if jax.default_backend() == "cpu" else ACCELERATOR
+    return sizes._replace(sources=int(np.gcd(sizes.sources, rows)), targets=int(np.gcd(sizes.targets, rows)))
+
+
+def bucket(rows: int) -> int:
+    """The padded size for this many rows: 512, 1,536, 3,072, 6,144, …
+
+    Tiles of padding are skipped, so few, wide buckets cost little time and save compilations.
+    """
+    return 512 if rows <= 512 else 1536 << (-(-rows // 1536) - 1).bit_length()
+
+
+class Layout(NamedTuple):
+    """A spatial order of some rows, padded with repeats of the last one."""
+
+    index: Array
+    rows: int
+
+    def arrange(self, array: Array) -> Array:
+        """The rows of `array` in this order."""
+        return take(array, self.index)
+
+    def pad_zero(self, array: Array) -> Array:
+        """A vector in this order, with zeros for the padding."""
+        xp = namespace(array, self.index)
+        return xp.pad(take(array, self.index[: self.rows]), (0, len(self.index) - self.rows))
+
+    def inverse(self) -> Array:
+        """The place in this order of each original row."""
+        order, places = self.index[: self.rows], np.arange(self.rows, dtype=np.int32)
+        if namespace(order) is not np:
+            return namespace(order).zeros_like(order).at[order].set(places)
+        result = np.empty_like(places)
+        result[order] = places
+        return result
+
+
+def layout(x: Array, size: int, precision: Array | None = None) -> Layout:
+    """Order the rows of `x` so that each tile covers a small box, and pad them to `size`.
+
+    Sort-tile-recursive: cut the rows into slabs along one column, each slab along the next, and so on.
+    Only the three columns that span the most bandwidths (`precision` is 1/h) are worth cutting.
+    """
+    x, precision = detach((x, precision))
+    xp, (rows, columns) = namespace(x, precision), x.shape
+    tile, levels = tile_sizes(bucket(rows)).sources, min(columns, 3)
+    order = xp.arange(rows, dtype="int32")
+    if rows > tile_sizes(bucket(rows)).targets:
+        sample = xp.sort(x[:: max(1, rows // 128)], axis=0)
+        middle = sample[len(sample) // 2]
+        spread = sample[-1 - len(sample) // 20] - sample[len(sample) // 20]
+        extent = xp.sign(spread) if precision is None else spread * precision
+        widest = xp.argsort(-extent, stable=True)
+        slab, tiles = xp.zeros(rows, x.dtype), -(-rows // tile)
+        for level in range(levels):
+            j = widest[level]
+            value = (take(x[:, j], order) - middle[j]) / xp.where(spread[j] > 0, spread[j], 1)
+            # Squashing the column into (−1, 1) lets one sort order it within each slab.
+            order = take(order, xp.argsort(slab + value / (1 + abs(value))))
+            tiles = -(-tiles // max(1, round(tiles ** (1 / (levels - level)))))
+            slab = (2 * (xp.arange(rows) // (tiles * tile))).astype(x.dtype)
+    return Layout(xp.pad(order, (0, size - rows), mode="edge"), rows)

@@ -1,0 +1,260 @@
+"""The pure functions. They compose with `jit`, `vmap`, `grad` and `jacfwd`, and follow JAX's dtype rules."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+
+from ._inputs.arrays import Data, check_values, float_type, numbers, shaped_data, shaped_targets
+from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
+from ._inputs.design import prepared
+from ._inputs.kernel import KernelLike
+from ._inputs.search import checked_scoring, checked_search
+from ._inputs.terms import Basis, target_points
+from ._selection.criteria import pose, root_ratio
+from ._selection.search import Selection, select
+from ._smoother.local import Status, Window
+from ._smoother.smoother import Smoother, by_response, evaluate, fit_by_response
+from ._staging import Array, detach, namespace
+
+Bandwidth = ArrayLike | PerTarget | PerResponse
+
+
+class LocalFit(NamedTuple):
+    """The solution of (3) at each target.
+
+    Attributes:
+        estimate: m̂(x), shape (m,) or (m, k); NaN where the status is not `Status.OK`.
+        coefficients: α̂ in the user's units, shape (m, terms) or (m, terms, k). The terms are 1, then
+            Φ(X) − Φ(x), then its products (for two functions: z₁², z₁z₂, z₂², z₁³, …). A term that the
+            earlier ones explain within the window is dropped, and has the coefficient 0.
+        status: A `Status` code, shape (m,), or (m, k) with a bandwidth per response.
+    """
+
+    estimate: jax.Array
+    coefficients: jax.Array
+    status: jax.Array
+
+
+def smooth(
+    X: ArrayLike,
+    y: ArrayLike,
+    targets: ArrayLike,
+    bandwidth: Bandwidth,
+    *,
+    basis: Basis | None = None,
+    degree: int = 1,
+    kernel: KernelLike = "gaussian",
+    weights: ArrayLike | None = None,
+) -> jax.Array:
+    """Estimate E(y | x) at the targets by Einbeck's local fit, (3) and (4).
+
+    Args:
+        X: Shape (n, d), or (n,) for one column.
+        y: Shape (n,), or (n, k) for several responses.
+        targets: Shape (m, d), (m,) for one column, or a single point.
+        bandwidth: In the units of X: a Gaussian's standard deviation or a compact kernel's half-width. A
+            number, one per column, a matrix B for K(B⁻¹(Xᵢ − x)), or `PerTarget` or `PerResponse`.
+        basis: Φ, from one point (d,) to (q,), written with `jax.numpy`. The intercept is implied. The
+            default is the identity.
+        degree: Fit all products of the basis functions up to this order; 0 is a local mean.
+        kernel: "gaussian", "epanechnikov", "biweight", "triweight", "tricube", "triangular", "uniform",
+            a function of the scaled offset, or a `Kernel`.
+        weights: Relative precisions of the rows, shape (n,).
+
+    Returns:
+        Shape (m,) or (m, k), with NaN where a window does not determine its estimate.
+
+    Example:
+        >>> x = np.arange(10.0)
+        >>> print(f"{smooth(x, 2 * x + 1, 2.25, bandwidth=1):.3f}")
+        5.500
+    """
+    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, None).estimate
+
+
+def local_fit(
+    X: ArrayLike,
+    y: ArrayLike,
+    targets: ArrayLike,
+    bandwidth: Bandwidth,
+    *,
+    basis: Basis | None = None,
+    degree: int = 1,
+    kernel: KernelLike = "gaussian",
+    weights: ArrayLike | None = None,
+) -> LocalFit:
+    """As `smooth`, but also give the local coefficients and each target's status.
+
+    Example:
+        >>> x = np.arange(10.0)
+        >>> print(np.round(local_fit(x, 2 * x + 1, 2.25, bandwidth=1).coefficients, 3))
+        [5.5 2. ]
+    """
+    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, "coefficients")
+
+
+def cv_error(
+    X: ArrayLike,
+    y: ArrayLike,
+    bandwidth: Bandwidth,
+    *,
+    basis: Basis | None = None,
+    degree: int = 1,
+    kernel: KernelLike = "gaussian",
+    weights: ArrayLike | None = None,
+    criterion: str = "cv",
+    folds: int | None = None,
+    groups: Any = None,
+) -> jax.Array:
+    """The cross-validated RSE, ‖y − leave-one-out fit‖ / ‖y‖, with norms weighted by `weights`.
+
+    A row whose window does not determine its estimate counts as a miss by the whole range of y. The
+    arguments are those of `smooth`, and:
+
+    Args:
+        criterion: "cv", or "gcv" or "aicc", which charge the plain fit's RSE for its degrees of freedom.
+        folds: Leave out one of this many folds at a time, rather than one row.
+        groups: A label for each row. Rows with the same label are left out together.
+
+    Returns:
+        A scalar, or shape (k,) for y of shape (n, k). It is 0 if y is 0.
+
+    Example:
+        >>> x = np.linspace(0, 1, 50)
+        >>> bool(cv_error(x, np.sin(9 * x), 0.03) < cv_error(x, np.sin(9 * x), 0.3))
+        True
+    """
+    data = shaped_data(X, y, weights)
+    scoring = checked_scoring(criterion, folds, groups, len(data.x))
+    window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1])
+    smoother = _smoother(data, basis, degree, kernel, float_type(X, y), window)
+
+    def score(smoother: Smoother, window: Window) -> Array:
+        problem, xp = pose(smoother, scoring), namespace(smoother, window, scoring.groups)
+        errors = problem.errors(window.astype(smoother.dtype))
+        return namespace(errors).where(window.usable() & smoother.valid, problem.score(errors), xp.nan)
+
+    if isinstance(bandwidth, PerResponse):
+        return _result(by_response(score, smoother, window, scoring.groups), data.response_shape, smoother)
+    return _result(score(smoother, window), data.response_shape, smoother)
+
+
+def select_bandwidth(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None,
+    basis: Basis | None = None,
+    degree: int = 1,
+    kernel: KernelLike = "gaussian",
+    weights: ArrayLike | None = None,
+    criterion: str = "cv",
+    folds: int | None = None,
+    groups: Any = None,
+    matrix: bool = False,
+    shared: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
+    max_steps: int | None = None,
+) -> Selection:
+    """Minimise `cv_error` over one bandwidth per column, by a scan and then gradient descent.
+
+    Rows far from all others are fitted but not scored. The bandwidth and the score can be differentiated
+    with respect to the data and the basis's parameters. The arguments are those of `cv_error`, and:
+
+    Args:
+        bounds: (lower, upper) in the units of X; each is None, a number, or one per column.
+        matrix: Select a lower-triangular matrix B. Bounds then apply to its diagonal.
+        shared: Give all responses one bandwidth, which minimises their mean log score.
+        optimizer: Any optax optimiser, applied to the log-bandwidths. The default is L-BFGS.
+        max_steps: For each descent: by default 100, or 500 with an `optimizer`.
+
+    Example:
+        >>> x = np.linspace(0, 1, 200)
+        >>> y = np.sin(9 * x) + np.random.default_rng(0).normal(0, 0.2, 200)
+        >>> selection = select_bandwidth(x, y)
+        >>> print(f"{selection.bandwidth[0]:.2f} {selection.converged}")
+        0.03 True
+    """
+    data = shaped_data(X, y, weights)
+    scoring = checked_scoring(criterion, folds, groups, len(data.x))
+    search = checked_search(data.x.shape[1], bounds, matrix, shared, optimizer, max_steps)
+    selection = select(_smoother(data, basis, degree, kernel, float_type(X, y), None), scoring, search)
+    selection = jax.device_put(selection._replace(score=selection.score.reshape(data.response_shape)))
+    return (
+        selection._replace(bandwidth=PerResponse(selection.bandwidth)) if selection.steps.ndim else selection
+    )
+
+
+def rse(estimate: ArrayLike, truth: ArrayLike) -> jax.Array:
+    """The relative squared error (17), ‖estimate − truth‖ / ‖truth‖; one per column if there are several.
+
+    Example:
+        >>> print(f"{rse([3.0, 4.5], [3.0, 4.0]):.1f}")
+        0.1
+    """
+    dtype = float_type(estimate, truth)
+    guess, true = numbers(estimate, "estimate"), numbers(truth, "truth")
+    if guess.shape != true.shape or true.ndim == 0 or true.size == 0:
+        raise ValueError(
+            f"estimate and truth must be arrays of one shape, got {guess.shape} and {true.shape}"
+        )
+    xp = namespace(guess, true)
+    if xp is not np:
+        guess, true = guess.astype(dtype), true.astype(dtype)
+    scale = detach(abs(true).max(0, keepdims=True))
+    scale = xp.where(scale > 0, scale, 1)
+    with np.errstate(divide="ignore"):
+        return jnp.asarray(
+            root_ratio((((guess - true) / scale) ** 2).sum(0), ((true / scale) ** 2).sum(0)), dtype
+        )
+
+
+def _smoother(
+    data: Data, basis: Any, degree: int, kernel: Any, dtype: np.dtype, window: Window | None
+) -> Smoother:
+    check_values(data)
+    return prepared(data, basis, degree, kernel, dtype, window)[1]
+
+
+def _fit_at(
+    X: Any,
+    y: Any,
+    targets: Any,
+    bandwidth: Any,
+    basis: Any,
+    degree: int,
+    kernel: Any,
+    weights: Any,
+    extra: str | None,
+) -> LocalFit:
+    data = shaped_data(X, y, weights)
+    x, shape = shaped_targets(targets, data.x.shape[1])
+    window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1], len(x))
+    smoother = _smoother(data, basis, degree, kernel, float_type(X, y, targets), window)
+    points = target_points(basis, x, data.x[:1])
+    if isinstance(bandwidth, PerResponse):
+        fit = fit_by_response(
+            lambda part, window: evaluate(part, points, window, extra), smoother, window, points
+        )
+    else:
+        fit = evaluate(smoother, points, window, extra)
+
+    xp = namespace(fit)
+    good = (fit.status == Status.OK.value).reshape(len(x), *(fit.status.shape[1:] or (1,)))
+    estimate = _result(xp.where(good, fit.estimate, xp.nan), shape + data.response_shape, smoother)
+    if fit.coefficients is None:
+        return LocalFit(estimate, estimate, estimate)
+    coefficients = xp.where(good[:, None], fit.coefficients, xp.nan)
+    return LocalFit(
+        estimate,
+        _result(coefficients, (*shape, coefficients.shape[1], *data.response_shape), smoother),
+        jnp.asarray(fit.status.reshape(shape + (data.response_shape if fit.status.ndim > 1 else ()))),
+    )
+
+
+def _result(array: Array, shape: tuple[int, ...], smoother: Smoother) -> jax.Array:
+    return jax.device_put(array.reshape(shape).astype(smoother.dtype))

@@ -1,0 +1,175 @@
+"""The fitted model."""
+
+import warnings
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from .._inputs.sample import Sample
+from .._selection.search import Selection
+from .._smoother.local import Fit, Status
+from .state import LocalState
+from .summary import Settings, Summary, summarise
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class WindowWarning(UserWarning):
+    """Some targets had too little data in their windows, and were fitted another way."""
+
+
+def host_precision() -> AbstractContextManager[Any]:
+    """Allow float64 for a while, except on a TPU, without touching the user's configuration."""
+    return jax.enable_x64(jax.default_backend() != "tpu")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A local regression, as returned by `fit`. Results are NumPy arrays, computed when first asked for.
+
+    Attributes:
+        bandwidth: As it was given, or as selected: shape (d,), (d, d), or a `PerResponse`.
+        selection: The search's score, convergence and path; None if the bandwidth was given.
+    """
+
+    bandwidth: Any
+    selection: Selection | None
+    _state: LocalState
+    _sample: Sample
+    _settings: Settings
+
+    def predict(self, targets: Any) -> np.ndarray:
+        """The estimate at each target: shape (m,), or (m, k) for several responses; NaN if it is missing.
+
+        A window that does not determine its estimate is widened, with one `WindowWarning` for the call.
+        """
+        fit, shape = self._at(targets)
+        _warn(fit.status, "targets", "model.status(targets)")
+        return self._shaped(fit.estimate, shape)
+
+    def gradient(self, targets: Any) -> np.ndarray:
+        """The gradient of the fitted surface, by autodiff: shape (m, d) or (m, d, k); per day for times."""
+        fit, shape = self._at(targets, gradient=True)
+        _warn(fit.status, "targets", "model.status(targets, gradient=True)")
+        return self._shaped(fit.gradient, (*shape, len(self._sample.columns.origins)))
+
+    def status(self, targets: Any = None, *, gradient: bool = False) -> np.ndarray:
+        """A `Status` code for each target, by default for each input row: 0 unless it is marked.
+
+        With `gradient`, the marks are those of `gradient`, which needs more of a window than `predict`.
+        """
+        if targets is None and not gradient:
+            return self._own.status.max(1)
+        if targets is None:
+            with host_precision():
+                return self._state.at_targets(self._sample.data.x, gradient).status.max(1)
+        fit, shape = self._at(targets, gradient)
+        return fit.status.max(1).reshape(shape)
+
+    @cached_property
+    def fitted(self) -> np.ndarray:
+        """The estimate at each input row; NaN for rows that were dropped as missing."""
+        _warn(self._own.status, "rows", "model.status()", stacklevel=4)
+        return self._shaped(self._own.estimate.copy(), (len(self._sample.data.x),))
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """y − fitted."""
+        return (self._sample.data.y.reshape(self.fitted.shape) - self.fitted).astype(self.fitted.dtype)
+
+    @cached_property
+    def cv_error(self) -> Any:
+        """The cross-validated RSE at this bandwidth, with isolated rows unscored and copies left out together."""
+        if self.selection is not None and self._settings.criterion == "cv":
+            return self.selection.score
+        with host_precision():
+            return self._shaped(self._state.cv_error(), ())
+
+    @cached_property
+    def edf(self) -> Any:
+        """The effective degrees of freedom: the trace of the matrix S that maps y to the fitted values."""
+        return self._shaped(
+            self._weighted_sum(self._own.leverage[self._sample.in_use], self._sample.data.weights.max()), ()
+        )
+
+    @cached_property
+    def sigma(self) -> Any:
+        """The noise's standard deviation at a row of average weight: √(RSS / (n − 2 tr S + tr SᵀS)).
+
+        It is NaN if the fit interpolates, and so leaves no degrees of freedom.
+        """
+        with host_precision():
+            fit = self._state.at_rows("variance")
+        weights, residuals = self._sample.used.weights, self._sample.used.y - fit.estimate
+        freedom = len(weights) - self._weighted_sum(2 * fit.leverage - fit.variance, weights.max())
+        freedom[freedom < np.sqrt(np.finfo(fit.leverage.dtype).eps) * len(weights)] = np.nan
+        return self._shaped(np.sqrt(self._weighted_sum(residuals**2, weights.mean()) / freedom), ())
+
+    def summary(self) -> Summary:
+        """The settings and the quality of the fit, as a table for a terminal or a notebook."""
+        measures = {"cv error (RSE)": self.cv_error, "edf": self.edf, "sigma": self.sigma}
+        return summarise(
+            self._sample, self._settings, measures, self._state.training.validation.copies, self.status()
+        )
+
+    def plot(self, ax: "Axes | None" = None, *, response: int = 0) -> "Axes":
+        """Draw the data with the fitted curve, or for two columns the fitted surface. Needs matplotlib."""
+        from .plots import plot_fit
+
+        if not 0 <= response < self._sample.data.y.shape[1]:
+            raise ValueError(
+                f"response must be from 0 to {self._sample.data.y.shape[1] - 1}, got {response!r}"
+            )
+
+        def surface(x: np.ndarray) -> np.ndarray:
+            with host_precision():
+                return self._state.at_targets(x).estimate[:, response]
+
+        y, label = self._sample.used.y[:, response], self._sample.responses[response]
+        return plot_fit(ax, self._sample.used.x, y, surface, self._sample.columns, label)
+
+    def __repr__(self) -> str:
+        return str(summarise(self._sample, self._settings))
+
+    def _at(self, targets: Any, gradient: bool = False) -> tuple[Fit, tuple[int, ...]]:
+        x, shape = self._sample.columns.targets(targets)
+        with host_precision():
+            return self._state.at_targets(x, gradient), shape
+
+    @cached_property
+    def _own(self) -> Fit:
+        """The fit at every input row. Rows of zero weight are new targets, and dropped ones missing targets."""
+        with host_precision():
+            fit = self._state.at_rows()
+            if self._sample.in_use.all():
+                return fit
+            rest = self._state.at_targets(self._sample.data.x[~self._sample.in_use])
+        places = np.argsort(np.argsort(~self._sample.in_use, kind="stable"))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[places], fit, rest)
+
+    def _weighted_sum(self, values: np.ndarray, unit: float) -> np.ndarray:
+        """Over the rows in use, for each response."""
+        total = (self._sample.used.weights / unit) @ values
+        return np.broadcast_to(total, self._sample.data.y.shape[1:]).copy()
+
+    def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
+        return values.reshape(shape + self._sample.data.response_shape).astype(
+            self._state.training.smoother.dtype, copy=False
+        )[()]
+
+
+def _warn(status: np.ndarray, noun: str, marks: str, stacklevel: int = 3) -> None:
+    widened, reduced = ((status == code).any(1).sum() for code in (Status.WIDENED, Status.REDUCED))
+    if widened or reduced:
+        fewer = f" No width would do for {reduced}, which got a fit with fewer terms." if reduced else ""
+        warnings.warn(
+            f"{widened + reduced} of {len(status)} {noun} had too little data within the bandwidth, so their windows"
+            f" were widened.{fewer} {marks} marks them. Use a larger bandwidth, or stay within the data.",
+            WindowWarning,
+            stacklevel=stacklevel,
+        )

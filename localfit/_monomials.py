@@ -1,0 +1,60 @@
+"""The paper's power basis: products of the basis functions up to a given order.
+
+With Φ the identity these are ordinary polynomials. A monomial is the sorted tuple of its factors' indices,
+and lists of them are ordered by total order, then lexicographically: 1, z₁, z₂, z₁², z₁z₂, z₂², …
+"""
+
+import math
+from collections import Counter
+from functools import cache
+from itertools import combinations_with_replacement
+
+import jax.numpy as jnp
+import numpy as np
+
+from ._staging import Array
+
+
+def count(size: int, order: int) -> int:
+    """The number of monomials in `size` variables up to `order`, the constant included."""
+    return math.comb(size + order, order)
+
+
+@cache
+def _positions(size: int, order: int) -> dict[tuple[int, ...], int]:
+    terms = (t for k in range(order + 1) for t in combinations_with_replacement(range(size), k))
+    return {term: position for position, term in enumerate(terms)}
+
+
+def evaluate(z: Array, order: int) -> Array:
+    """All monomials of the rows of `z`: (size, ...) to (count, ...)."""
+    levels = [jnp.ones((1, *z.shape[1:]), z.dtype), z][: order + 1]
+    for k in range(1, order):
+        # The monomials of order k in the variables from j on are the last ones of their level.
+        tails = [levels[-1][-math.comb(len(z) - j + k - 1, k) :] for j in range(len(z))]
+        levels.append(jnp.concatenate([z[j : j + 1] * tail for j, tail in enumerate(tails)]))
+    return jnp.concatenate(levels)
+
+
+@cache
+def products(size: int, order: int) -> np.ndarray:
+    """Where the product of monomials a and b stands among those up to twice the order."""
+    doubled, terms = _positions(size, 2 * order), _positions(size, order)
+    return np.array([[doubled[tuple(sorted(a + b))] for b in terms] for a in terms], np.int32)
+
+
+@cache
+def _binomials(size: int, order: int) -> tuple[np.ndarray, np.ndarray]:
+    positions = _positions(size, order)
+    powers = [Counter(term) for term in positions]
+    factor = [[math.prod(math.comb(b[j], a[j]) for j in a) for b in powers] for a in powers]
+    quotient = [[positions[tuple((b - a).elements())] for b in powers] for a in powers]
+    return np.array(factor), np.array(quotient, np.int32)
+
+
+def recentre(coefficients: Array, z: Array, order: int) -> Array:
+    """Rewrite polynomials, (count, k), in powers of the offset from the point `z`."""
+    factor, quotient = _binomials(len(z), order)
+    return jnp.matmul(
+        factor.astype(z.dtype) * evaluate(z, order)[quotient], coefficients, precision="highest"
+    )

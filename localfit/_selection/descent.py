@@ -1,0 +1,143 @@
+"""Minimisation within a box by optax, as a state machine that takes one evaluation a step.
+
+Taking evaluations from outside lets one compiled objective serve a Python loop and `lax.while_loop` alike.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from .._staging import Array, fetch, namespace, repeat
+
+_TOLERANCE = {"float64": 3e-6, "float32": 1e-4}
+"""A point is stationary if no parameter changes the loss faster than this."""
+
+_SHORTEST_STEP = 1e-4
+_LBFGS = optax.scale_by_lbfgs(memory_size=10)
+
+
+class Box(NamedTuple):
+    low: Array
+    high: Array
+
+    def clip(self, point: Array) -> Array:
+        return namespace(self, point).clip(point, self.low, self.high)
+
+    def pinned(self, point: Array, gradient: Array) -> Array:
+        """Which parameters are at a bound that they press against."""
+        return ((point <= self.low) & (gradient >= 0)) | ((point >= self.high) & (gradient <= 0))
+
+
+class Descent(NamedTuple):
+    """A run so far. `path` and `losses` hold the accepted points, then repeats of the last."""
+
+    point: Array
+    loss: Array
+    gradient: Array
+    trial: Array  # where to evaluate next
+    memory: Any  # the optimiser's state
+    steps: Array
+    converged: Array
+    path: Array
+    losses: Array
+
+
+def descend(
+    objective: Callable[[Array], tuple[Array, Array]],
+    pure: jax.tree_util.Partial,
+    start: Array,
+    box: Box,
+    optimizer: optax.GradientTransformation | None,
+    max_steps: int,
+    wanted: Callable[[Descent], Array],
+) -> Descent:
+    """Minimise from `start` for as long as the run is `wanted`.
+
+    `objective` gives the loss and its gradient. `pure` gives the loss alone, for optimisers that call it.
+    """
+    xp, zero = namespace(start), np.zeros((), start.dtype)
+    memory = _fresh_memory(start) if optimizer is None else fetch(optimizer.init(jnp.asarray(start)))
+    path, losses = xp.tile(start[None], (max_steps + 1, 1)), np.full(max_steps + 1, zero + np.inf)
+    state = Descent(
+        start, losses[0], xp.zeros_like(start), start, memory, np.int32(-1), np.False_, path, losses
+    )
+
+    def step(state: Descent) -> Descent:
+        loss, gradient = objective(state.trial)
+        if optimizer is None:
+            return fetch(_lbfgs_step(state, loss, gradient, box))
+        return fetch(_optimizer_step(optimizer, pure, state, loss, gradient, box))
+
+    return repeat(lambda s: ~s.converged & (s.steps < max_steps) & wanted(s), step, state, pure, box)
+
+
+def _fresh_memory(point: Array) -> Any:
+    shapes = jax.eval_shape(_LBFGS.init, point)
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+
+def _accept(state: Descent, loss: Array, gradient: Array, box: Box) -> Descent:
+    """Move to the trial point."""
+    steps = state.steps + 1
+    later = jnp.arange(len(state.losses), dtype="int32") >= steps
+    gradient = jnp.where(box.pinned(state.trial, gradient), 0, gradient)
+    return state._replace(
+        point=state.trial,
+        loss=loss,
+        gradient=gradient,
+        steps=steps,
+        converged=abs(gradient).max() < _TOLERANCE[loss.dtype.name],
+        path=jnp.where(later[:, None], state.trial[None], state.path),
+        losses=jnp.where(later, loss, state.losses),
+    )
+
+
+def _choose(condition: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), yes, no)
+
+
+@jax.jit
+def _lbfgs_step(state: Descent, loss: Array, gradient: Array, box: Box) -> Descent:
+    """Accept the trial point and take optax's L-BFGS direction from it, or else backtrack."""
+    move, first = state.trial - state.point, state.steps < 0
+    slope, length = (move * state.gradient).sum(), abs(move).max()
+
+    new = _accept(state, loss, gradient, box)
+    # Where the loss curves downwards the memory would point uphill: forget it, and take a longer step.
+    convex = (move * (new.gradient - state.gradient)).sum() > 0
+    known = state.memory._replace(count=jnp.where(convex, state.memory.count, 0))
+    known = known._replace(weights_memory=jnp.where(convex, known.weights_memory, 0))
+    direction, memory = _LBFGS.update(new.gradient, known, new.point)
+    direction = jnp.where(new.gradient == 0, 0, direction)
+    size = jnp.maximum(abs(direction).max(), 1e-30)
+    wanted = jnp.minimum(jnp.where(convex, size, jnp.where(first, 0.2, 2.5 * length)), 1.5)
+    new = new._replace(trial=box.clip(new.point - direction * (wanted / size)), memory=memory)
+
+    # The minimum of the parabola through both losses with the known slope.
+    fraction = jnp.clip(jnp.nan_to_num(-slope / (2 * (loss - state.loss - slope))), 0.1, 0.5)
+    # With no decrease even over a negligible step, this is a minimum at a kink or within rounding noise.
+    shorter = state._replace(trial=state.point + fraction * move, converged=~(length > _SHORTEST_STEP))
+    return _choose(first | (loss < state.loss + 1e-4 * jnp.minimum(slope, 0)), new, shorter)
+
+
+@partial(jax.jit, static_argnums=0)
+def _optimizer_step(
+    optimizer: optax.GradientTransformation, pure: Any, state: Descent, loss: Array, gradient: Array, box: Box
+) -> Descent:
+    """One update by the user's optimiser. Its loss may rise, so the best point so far is kept apart."""
+    new = _accept(state, loss, gradient, box)
+    updates, memory = optax.with_extra_args_support(optimizer).update(
+        new.gradient,
+        state.memory,
+        new.point,
+        value=loss,
+        grad=new.gradient,
+        value_fn=lambda p: pure(box.clip(p)),
+    )
+    new = new._replace(trial=box.clip(new.point + updates), memory=memory)
+    return _choose(loss <= state.loss, new, new._replace(point=state.point, loss=state.loss))

@@ -1,0 +1,57 @@
+"""What a bandwidth search needs to know about X: each column's scales, and which rows are isolated."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._staging import Array, detach, namespace
+
+_MOST_ISOLATED = 10
+"""At either end of a column; more rows than this are a cluster that can predict itself."""
+
+_ISOLATING_GAP = 1.5
+"""A gap isolates the rows beyond it if it is this many times the width of the rest of the column."""
+
+
+class Survey(NamedTuple):
+    """Scales of each column, none of which an outlying row or the choice of units affects."""
+
+    width: Array  # the range without isolated rows; 1 for a constant column
+    gap: Array  # the median step between distinct values
+    least_gap: Array
+    constant: Array
+    scored: Array  # (N,) the rows that are not isolated
+
+
+def survey(x: Array, weight: Array) -> Survey:
+    """Survey the rows of positive weight."""
+    x, weight = detach((x, weight))
+    xp, present = namespace(x, weight), weight > 0
+    count = present.sum(dtype="int32")
+    ordered = xp.sort(xp.where(present[:, None], x, xp.inf), axis=0)
+
+    def at(rank: Array) -> Array:
+        return ordered[xp.clip(rank, 0, count - 1)]
+
+    beyond = np.arange(1, _MOST_ISOLATED + 1, dtype=np.int32)
+    most = xp.where(count < 8, 0, xp.clip(count // 10, 1, _MOST_ISOLATED))
+
+    def end(rank: Array, step: int, opposite: Array) -> Array:
+        """The last value before an isolating gap, coming from inside, times `step`."""
+        inner, outer = step * at(rank - step * beyond), step * at(rank - step * (beyond - 1))
+        cut = (outer - inner > _ISOLATING_GAP * (inner - step * opposite[None])) & (beyond <= most)[:, None]
+        return xp.where(cut, inner, outer[:1]).min(0)
+
+    low, high = -end(0, -1, at(count - 1 - most)), end(count - 1, 1, at(most))
+    inside = present & ((x >= low[None]) & (x <= high[None])).all(1)
+    scored = xp.where(2 * inside.sum(dtype="int32") > count, inside, present)
+    width = xp.where(high > low, high - low, at(count - 1) - at(0))
+    constant = width == 0
+    width = xp.where(constant, 1, width)
+
+    values = at(np.arange(len(x), dtype=np.int32))
+    gaps = values[1:] - values[:-1]
+    distinct = gaps > 1e-13 * width[None]
+    gaps = xp.minimum(xp.sort(xp.where(distinct, gaps, xp.inf), axis=0), width[None])
+    median = xp.take_along_axis(gaps, distinct.sum(0, dtype="int32")[None] // 2, axis=0)[0]
+    return Survey(width, median, gaps[0], constant, scored)
