@@ -4,7 +4,9 @@ Sorting, padding and the steps of a search cost less to run than to compile. The
 the functions here, which give NumPy and Python loops for concrete values, and JAX under a trace.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -66,3 +68,18 @@ def repeat(
     while going(state):
         state = step(state)
     return state
+
+
+@contextmanager
+def compiling(*lowerings: Callable[[], jax.stages.Lowered]) -> Iterator[None]:
+    """Compile functions that will soon be called, on other threads, while the block runs."""
+    x64 = jax.enable_x64.value
+
+    def compile_one(lower: Callable[[], jax.stages.Lowered]) -> None:
+        with jax.enable_x64(x64):
+            lower().compile()
+
+    with ThreadPoolExecutor() as pool:
+        for lower in lowerings:
+            pool.submit(compile_one, lower)  # An error here is raised again by the call itself.
+        yield

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from .._engine.exact import Design, Targets
-from .._smoother.local import Fit, Status, Window, fit_targets, with_care
+from .._smoother.local import Care, Fit, Status, Window, fit_targets
 from .._smoother.smoother import Smoother
 from .._staging import Array, namespace, take
 
@@ -32,9 +32,9 @@ class Problem:
     norm: Array  # (k,) ‖y‖², in the design's units
     criterion: str = field(metadata={"static": True})
 
-    def errors(self, window: Window) -> Array:
+    def errors(self, window: Window, care: Care | None = None) -> Array:
         """The squared error of each response at this bandwidth, in the design's units."""
-        return self.errors_of(with_care(fit_targets, self.design, self.targets, window, extra=None))
+        return self.errors_of((care or Care())(fit_targets, self.design, self.targets, window, extra=None))
 
     def errors_of(self, fit: Fit) -> Array:
         """The same from the fits: a sum of squared residuals, with the criterion's charge for flexibility."""

@@ -19,6 +19,7 @@ _TOLERANCE = {"float64": 3e-6, "float32": 1e-4}
 
 _SHORTEST_STEP = 1e-4
 _LBFGS = optax.scale_by_lbfgs(memory_size=10)
+_lbfgs_memory = jax.jit(_LBFGS.init)
 
 
 class Box(NamedTuple):
@@ -54,18 +55,12 @@ def descend(
     box: Box,
     optimizer: optax.GradientTransformation | None,
     max_steps: int,
-    wanted: Callable[[Descent], Array],
+    wanted: Array,
 ) -> Descent:
-    """Minimise from `start` for as long as the run is `wanted`.
+    """Minimise from `start`; if the run is not `wanted`, return at once with an infinite loss.
 
     `objective` gives the loss and its gradient. `pure` gives the loss alone, for optimisers that call it.
     """
-    xp, zero = namespace(start), np.zeros((), start.dtype)
-    memory = _fresh_memory(start) if optimizer is None else fetch(optimizer.init(jnp.asarray(start)))
-    path, losses = xp.tile(start[None], (max_steps + 1, 1)), np.full(max_steps + 1, zero + np.inf)
-    state = Descent(
-        start, losses[0], xp.zeros_like(start), start, memory, np.int32(-1), np.False_, path, losses
-    )
 
     def step(state: Descent) -> Descent:
         loss, gradient = objective(state.trial)
@@ -73,12 +68,29 @@ def descend(
             return fetch(_lbfgs_step(state, loss, gradient, box))
         return fetch(_optimizer_step(optimizer, pure, state, loss, gradient, box))
 
-    return repeat(lambda s: ~s.converged & (s.steps < max_steps) & wanted(s), step, state, pure, box)
+    state = _begin(start, optimizer, max_steps)
+    state = repeat(lambda s: ~s.converged & (s.steps < max_steps) & wanted, step, state, pure, box, wanted)
+    return state._replace(memory=None)
 
 
-def _fresh_memory(point: Array) -> Any:
-    shapes = jax.eval_shape(_LBFGS.init, point)
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+def lower_step(box: Box, max_steps: int) -> jax.stages.Lowered:
+    """The default optimiser's step, ready to compile."""
+    state = _begin(box.low, None, max_steps)
+    return _lbfgs_step.lower(state, state.loss, state.gradient, box)
+
+
+def _begin(start: Array, optimizer: optax.GradientTransformation | None, max_steps: int) -> Descent:
+    if optimizer is None:
+        # Its initial state is all zeros, which NumPy makes without compiling anything.
+        memory = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), _lbfgs_memory.eval_shape(start))
+    else:
+        memory = fetch(optimizer.init(jnp.asarray(start)))
+    path, losses = (
+        namespace(start).tile(start[None], (max_steps + 1, 1)),
+        np.full(max_steps + 1, np.inf, start.dtype),
+    )
+    gradient = np.zeros(start.shape, start.dtype)
+    return Descent(start, losses[0], gradient, start, memory, np.int32(-1), np.False_, path, losses)
 
 
 def _accept(state: Descent, loss: Array, gradient: Array, box: Box) -> Descent:

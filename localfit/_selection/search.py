@@ -1,6 +1,5 @@
 """The bandwidth search: scan, descend from the best few starts, and differentiate the result implicitly."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,12 +10,12 @@ import numpy as np
 import optax
 from jax import lax
 
-from .._smoother.local import Window, fit_targets, with_care
+from .._smoother.local import Care, Window, fit_targets
 from .._smoother.smoother import Smoother, by_response
-from .._staging import Array, detach, each, namespace, repeat, traced
+from .._staging import Array, compiling, detach, each, namespace, staged, traced
 from .criteria import Problem, Scoring, pose
-from .descent import Box, Descent, descend
-from .starts import best_apart, scan_points, stencil
+from .descent import Box, Descent, descend, lower_step
+from .scan import scan
 from .survey import Survey, survey
 
 _WIDEST = 1e3
@@ -115,7 +114,12 @@ def _select(problem: Problem, scales: Survey, search: Search) -> Selection:
     width, columns = scales.width, len(scales.width)
     box = _box(scales, search.bounds.astype(width.dtype))
     fixed = detach(problem)
-    starts, worthy = _scan(fixed, scales, detach(box))
+    descent = (
+        lambda: _loss_and_gradient.lower(fixed, width, box.low, careful=False),
+        lambda: lower_step(box, search.max_steps),
+    )
+    with compiling(*(() if staged(problem, box) else descent)):
+        starts, worthy = scan(fixed, scales, detach(box))
     best = _descend_from(fixed, width, starts, worthy, detach(box), search)
     if search.matrix and columns > 1:
         xp, shears = namespace(best, box), columns * (columns - 1) // 2
@@ -158,60 +162,15 @@ def _box(scales: Survey, bounds: Array) -> Box:
     return Box(xp.log(low / scales.width), xp.log(high / scales.width))
 
 
-def _scan(problem: Problem, scales: Survey, box: Box) -> tuple[Array, Array]:
-    """The starts, and whether each is worth a descent."""
-    kernel, rows, columns = problem.design.kernel, len(problem.weight), len(scales.width)
-
-    def losses(points: Array) -> Array:
-        return each(lambda point: problem.loss(problem.errors(_window(point, scales.width))), points, problem)
-
-    def clip(points: Array) -> Array:
-        return Box(box.low[None], box.high[None]).clip(points)
-
-    points, spacing = scan_points(scales, rows, problem.targets.live.sum())
-    # A compact kernel's half-width is about √(d + 4) of its standard deviations.
-    points = clip(
-        points
-        + (
-            0
-            if kernel.gaussian or kernel.radius == math.inf
-            else math.log((columns + 4) ** 0.5 / kernel.radius)
-        )
-    )
-    starts, worthy = best_apart(points, losses(points), spacing, rows)
-    if kernel.gaussian:
-        return starts, worthy
-
-    # Rows that enter a compact window make the score rough, and with the uniform kernel flat between jumps.
-    offsets, rounds = (
-        stencil(columns, points.dtype),
-        2 if kernel.shape not in ("uniform",) and isinstance(kernel.shape, str) else 5,
-    )
-
-    def zoom(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        point, radius, left = state
-        points = clip(point[None] + offsets * radius[None])
-        return points[losses(points).argmin()], radius / 2, left - 1
-
-    def closer(item: tuple[Array, Array]) -> Array:
-        return repeat(
-            lambda state: (state[2] > 0) & item[1], zoom, (item[0], spacing, np.int32(rounds)), problem
-        )[0]
-
-    return each(closer, (starts, worthy), problem), worthy
-
-
 def _descend_from(
     problem: Problem, width: Array, starts: Array, worthy: Array, box: Box, search: Search
 ) -> Descent:
     """The best of the descents from the worthy starts."""
-    objective = partial(with_care, _loss_and_gradient, problem, width)
     pure = jax.tree_util.Partial(_careful_loss, problem, width)
 
     def run(item: tuple[Array, Array]) -> Descent:
-        return descend(
-            objective, pure, item[0], box, search.optimizer, search.max_steps, lambda _: item[1]
-        )._replace(memory=None)
+        objective = partial(Care(), _loss_and_gradient, problem, width)
+        return descend(objective, pure, item[0], box, search.optimizer, search.max_steps, wanted=item[1])
 
     runs = each(run, (starts, worthy), problem, box)
     # A later start must be better by more than the tolerance, or rounding would decide between equals.

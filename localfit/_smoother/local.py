@@ -84,7 +84,7 @@ def _solve_target(design: Design, extra: str | None, sums: Sums, basis: Array) -
 def fit_targets(
     design: Design, targets: Targets, window: Window, *, extra: str | None = None, careful: bool
 ) -> tuple[Fit, Array]:
-    """The fits, with `extra` ("variance" or "coefficients"), and whether any needs the careful pass."""
+    """The fits, with `extra` ("variance" or "coefficients"), and which still need the careful pass."""
     if window.whitening is not None:
         origin = jax.lax.stop_gradient(design.sources.x.mean(0, keepdims=True))
         whiten = partial(jnp.matmul, b=window.whitening.T, precision="highest")
@@ -92,7 +92,7 @@ def fit_targets(
         design = design.with_sources(x=whiten(design.sources.x - origin))
     precision = jnp.broadcast_to(window.precision, targets.x.shape)
     sums, unsure = kernel_sums(design, targets, precision, squares=extra == "variance", careful=careful)
-    return jax.vmap(partial(_solve_target, design, extra))(sums, targets.basis), unsure.any()
+    return jax.vmap(partial(_solve_target, design, extra))(sums, targets.basis), unsure
 
 
 @partial(jax.jit, static_argnames="careful")
@@ -115,10 +115,20 @@ def fit_gradient(
     return fit._replace(gradient=gradient.swapaxes(1, 2)), unsure
 
 
-def with_care(function: Callable[..., tuple[Any, Array]], *arguments: Any, **options: Any) -> Any:
-    """Call a function of the engine, compiling its careful pass only when a target may need it."""
-    if not staged(arguments):
-        result, unsure = fetch(function(*arguments, **options, careful=False))
-        if not unsure:
-            return result
-    return fetch(function(*arguments, **options, careful=True)[0])
+class Care:
+    """Calls a function of the engine, compiling and running its careful pass only once it is needed.
+
+    It is needed when more than the share `slack` of the targets are unsure; similar calls that follow then
+    skip the attempt without it. Under a trace it is always compiled in.
+    """
+
+    def __init__(self, slack: float = 0.0) -> None:
+        self.slack, self.needed = slack, False
+
+    def __call__(self, function: Callable[..., tuple[Any, Array]], *arguments: Any, **options: Any) -> Any:
+        if not self.needed and not staged(arguments):
+            result, unsure = fetch(function(*arguments, **options, careful=False))
+            if unsure.mean() <= self.slack:
+                return result
+            self.needed = True
+        return fetch(function(*arguments, **options, careful=True)[0])

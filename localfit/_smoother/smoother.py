@@ -11,7 +11,7 @@ from .._engine.exact import Design, Sources, Targets
 from .._engine.tiles import Layout, bucket, layout, tile_sizes
 from .._kernels import Weighting
 from .._staging import Array, detach, each, namespace, staged, take, traced
-from .local import Fit, Status, Window, fit_gradient, fit_targets, with_care
+from .local import Care, Fit, Status, Window, fit_gradient, fit_targets
 
 
 class Points(NamedTuple):
@@ -160,8 +160,8 @@ def _fit_chunk(
     if window.precision.ndim > 1:
         window = window._replace(precision=rows.arrange(window.precision))
     if slopes is not None:
-        return with_care(fit_gradient, design, targets, window, slopes)
-    return with_care(fit_targets, design, targets, window, extra=extra)
+        return Care()(fit_gradient, design, targets, window, slopes)
+    return Care()(fit_targets, design, targets, window, extra=extra)
 
 
 def _in_user_units(fit: Fit, smoother: Smoother) -> Fit:
