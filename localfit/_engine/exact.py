@@ -31,6 +31,7 @@ class Sources(NamedTuple):
     y: Array  # (N, k)
     weight: Array  # (N,)
     group: Array  # (N,) a source is left out of the windows of targets in its own group
+    noise: Array | None = None  # (N,) weight · σ², if that is not 1: it enters the variance (6) alone
 
 
 class Targets(NamedTuple):
@@ -67,7 +68,7 @@ class Sums(NamedTuple):
     """The sums at each target, with z = (Φ(Xᵢ) − centre) · unit, K the kernel and w the sample weight."""
 
     moments: Array  # Σ K w · (monomials of z up to twice the degree, then those up to the degree times y)
-    squares: Array | None  # Σ K² w · monomials up to twice the degree, if asked for
+    squares: Array | None  # Σ K² w · noise · monomials up to twice the degree, if asked for
     centre: Array  # (q,)
     peak: Array  # K at zero offset, on the scale of these sums
 
@@ -167,9 +168,10 @@ def _sweep(
         z = (sources.basis.T - centre[:, None]) * unit[:, None]
         powers = monomials.evaluate(z, 2 * design.degree) * sources.weight[None]
         responses = (powers[:terms, None] * sources.y.T[None]).reshape(-1, len(weights))
+        noisy = powers if sources.noise is None else powers * sources.noise[None]
         return (
             jnp.matmul(jnp.concatenate([powers, responses]), weights, precision="highest"),
-            jnp.matmul(powers, weights**2, precision="highest") if squares else None,
+            jnp.matmul(noisy, weights**2, precision="highest") if squares else None,
         )
 
     totals = jax.tree.map(jnp.transpose, sparse_sum(pair, near, tiles))

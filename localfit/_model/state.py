@@ -43,13 +43,24 @@ class Training:
         original = originals(self.data.x, self.data.y) if self.merge_copies else None
         if original is None:
             return Validation(self.smoother, self.scoring, 0)
-        kept, design = np.unique(original), self.smoother.design
+        kept = np.unique(original)
         y, weights = self.data.y[kept], np.bincount(original, self.data.weights)[kept]
-        merged = prepare(
-            self.rows.take(kept), y, weights, design.kernel, design.degree, self.smoother.dtype, None
-        )
+        merged = self.prepare_like(self.rows.take(kept), y, weights)
         groups = None if self.scoring.groups is None else self.scoring.groups[kept]
         return Validation(merged, self.scoring._replace(groups=groups), len(original) - len(kept))
+
+    def prepare_like(
+        self,
+        rows: Points,
+        y: np.ndarray,
+        weights: np.ndarray,
+        degree: int | None = None,
+        variance: np.ndarray | None = None,
+    ) -> Smoother:
+        """A smoother of other data, terms or noise, with this one's kernel, precision and engine."""
+        design = self.smoother.design
+        degree = design.degree if degree is None else degree
+        return prepare(rows, y, weights, design.kernel, degree, self.smoother.dtype, None, variance)
 
     def check_basis(self) -> None:
         """Φ(X) is stored, so Φ at new targets must come from the same function."""

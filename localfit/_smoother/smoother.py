@@ -55,8 +55,13 @@ def prepare(
     degree: int,
     dtype: np.dtype,
     window: Window | None,
+    variance: Array | None = None,
 ) -> Smoother:
-    """Sort, pad, standardise and cast the data. `window`, if known, guides the spatial order."""
+    """Sort, pad, standardise and cast the data.
+
+    `window`, if known, guides the spatial order. `variance` is σ² at each row, for (6); the default is the
+    greatest weight over the row's own.
+    """
     origin = Points(*(_origin(array, dtype) for array in points[:2]))
     x, basis = _rounded(points, origin, dtype)[:2]
     if degree == 0:
@@ -77,6 +82,7 @@ def prepare(
         *map(rows.arrange, (x, basis, y)),
         rows.pad_zero(weights.astype(dtype)),
         np.arange(len(rows.index), dtype=np.int32),
+        None if variance is None else rows.pad_zero((weights * variance).astype(dtype)),
     )
     limits = detach(namespace(basis).stack([basis.min(0), basis.max(0)]))
     valid = namespace(x, basis, weights).asarray(True)
