@@ -177,7 +177,7 @@ def select_bandwidth(
         >>> y = np.sin(9 * x) + np.random.default_rng(0).normal(0, 0.2, 200)
         >>> selection = select_bandwidth(x, y)
         >>> print(f"{selection.bandwidth[0]:.2f} {selection.converged}")
-        0.03 True
+        0.02 True
     """
     data = shaped_data(X, y, weights)
     scoring = checked_scoring(criterion, folds, groups, len(data.x))

@@ -88,9 +88,8 @@ def _bandwidth(point: Array, width: Array, matrix: bool) -> Array:
     xp = namespace(precision)
     if whitening is None:
         return xp.diag(1 / precision) if matrix else 1 / precision
-    return xp.linalg.inv(whitening * width[None] / width[:, None]) * (
-        width[:, None] / (width * precision)[None]
-    )
+    shears = xp.tril(xp.linalg.inv(whitening * width[None] / width[:, None]))
+    return shears * (width[:, None] / (width * precision)[None])
 
 
 def _loss(problem: Problem, width: Array, point: Array, careful: bool) -> tuple[Array, Array]:
@@ -189,6 +188,7 @@ def _implicit(problem: Problem, width: Array, point: Array, box: Box) -> Array:
 
     def solve(linear: Any, right: Array) -> Array:
         # A bandwidth that has grown until it no longer matters leaves the Hessian singular.
-        return jnp.matmul(jnp.linalg.pinv(jax.jacfwd(linear)(right)), right, precision="highest")
+        hessian = jax.jacfwd(linear)(jnp.zeros_like(point))
+        return jnp.matmul(jnp.linalg.pinv(hessian), right, precision="highest")
 
     return lax.custom_root(stationarity, point, lambda _, start: start, solve)

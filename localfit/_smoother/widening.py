@@ -18,7 +18,7 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
     """
     fit = evaluate(smoother, points, window, extra)
     failed = (fit.status == Status.UNIDENTIFIED) | (fit.status == Status.EMPTY)
-    if points.slopes is not None:
+    if points.slopes is not None and len(points.x):
         # A window that holds the target's own row alone gives its value, but no slope.
         terms = evaluate(smoother, points.take(np.arange(1))._replace(slopes=None), _widened(window, 0)).rank
         failed |= (fit.status == Status.OK) & (fit.rank < terms)

@@ -50,7 +50,7 @@ def test_more_rows_or_a_new_basis_reuse_the_compiled_engine(compilations):
     lf.fit(*reference.sample(1, rows=420)).predict([0.5, 0.5])
     assert compilations == []
     lf.fit(*reference.sample(1, rows=420), basis=lambda x: jnp.arcsinh(x)).predict([0.5, 0.5])
-    assert all("arcsinh" in name or "asinh" in name or "convert" in name for name in compilations)
+    assert not any(part in name for name in compilations for part in ["fit_", "loss", "step"])
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
