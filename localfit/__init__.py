@@ -1,11 +1,12 @@
 """Multivariate local regression with general basis functions, on JAX."""
 
 from ._fit import fit
-from ._functions import LocalFit, cv_error, local_fit, rse, select_bandwidth, smooth
+from ._functions import LocalFit, cv_error, local_fit, plan, rse, select_bandwidth, smooth
 from ._inputs.bandwidth import PerResponse, PerTarget
 from ._kernels import Kernel
 from ._model.model import Model, WindowWarning
-from ._selection.search import Selection
+from ._selection.space import Selection
+from ._smoother.hybrid import Plan
 from ._smoother.local import Status
 
 __all__ = [
@@ -14,12 +15,14 @@ __all__ = [
     "Model",
     "PerResponse",
     "PerTarget",
+    "Plan",
     "Selection",
     "Status",
     "WindowWarning",
     "cv_error",
     "fit",
     "local_fit",
+    "plan",
     "rse",
     "select_bandwidth",
     "smooth",

@@ -10,6 +10,7 @@ import optax
 from ._inputs.arrays import float_type
 from ._inputs.bandwidth import PerResponse, checked_window
 from ._inputs.design import prepared
+from ._inputs.engine import checked_engine
 from ._inputs.kernel import KernelLike, as_kernel
 from ._inputs.sample import Sample, read_sample
 from ._inputs.search import checked_scoring, checked_search
@@ -18,7 +19,8 @@ from ._model.model import Model, host_precision
 from ._model.state import LocalState, Training
 from ._model.summary import Settings
 from ._selection.criteria import CRITERIA
-from ._selection.search import Selection, select
+from ._selection.search import select
+from ._selection.space import Selection
 from ._staging import staged
 
 
@@ -39,6 +41,9 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int | None = None,
     missing: str = "raise",
+    method: str = "auto",
+    tolerance: float = 1e-3,
+    devices: Any = None,
     dtype: Any = None,
 ) -> Model:
     """Fit a local regression: by default local linear, Gaussian, with a cross-validated bandwidth per column.
@@ -50,6 +55,10 @@ def fit(
         bandwidth: "cv", "gcv" or "aicc" to select it by that criterion; or as for `smooth`, or a dict by
             column name. For a column of dates it is a duration.
         missing: "raise", or "drop" to leave out rows with NaN, None, NaT or inf.
+        method: "exact", "lattice" (at most three columns), or "auto": exact up to 5,000 rows, and beyond
+            that the cheaper. Targets that the lattice cannot serve within the tolerance are fitted exactly.
+        tolerance: The error allowed to the lattice at any target, as a share of sd(y).
+        devices: JAX devices to share the work among, such as `jax.devices()`.
         dtype: "float64" (the default, except on a TPU) or "float32".
 
     Example:
@@ -64,6 +73,7 @@ def fit(
         )
     sample = read_sample(X, y, weights, missing)
     columns, (rows, size) = sample.columns, sample.used.x.shape
+    engine = checked_engine(method, tolerance, devices, size)
     selecting = isinstance(bandwidth, str)
     if selecting and bandwidth not in CRITERIA:
         raise ValueError(
@@ -82,7 +92,7 @@ def fit(
         window, selection = checked_window(widths, size, len(sample.responses)), None
 
     with host_precision():
-        points, smoother = prepared(sample.used, basis, degree, kernel, _working_type(dtype), window)
+        points, smoother = prepared(sample.used, basis, degree, kernel, _working_type(dtype), window, engine)
         training = Training(smoother, points, sample.used, basis, scoring, merge_copies=groups is None)
         if selecting:
             selection = _for_model(select(*training.validation[:2], search), sample)

@@ -11,14 +11,17 @@ from jax.typing import ArrayLike
 from ._inputs.arrays import Data, check_values, float_type, numbers, shaped_data, shaped_targets
 from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
 from ._inputs.design import prepared
+from ._inputs.engine import checked_engine, checked_plan
 from ._inputs.kernel import KernelLike
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis, target_points
 from ._selection.criteria import pose, root_ratio
-from ._selection.search import Selection, select
+from ._selection.search import select
+from ._selection.space import Selection
+from ._smoother.hybrid import Plan
 from ._smoother.local import Status, Window
-from ._smoother.smoother import Smoother, by_response, evaluate, fit_by_response
-from ._staging import Array, detach, namespace
+from ._smoother.smoother import Engine, Smoother, by_response, evaluate, fit_by_response
+from ._staging import Array, detach, namespace, traced
 
 Bandwidth = ArrayLike | PerTarget | PerResponse
 
@@ -49,6 +52,7 @@ def smooth(
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
+    plan: Plan | None = None,
 ) -> jax.Array:
     """Estimate E(y | x) at the targets by Einbeck's local fit, (3) and (4).
 
@@ -64,6 +68,7 @@ def smooth(
         kernel: "gaussian", "epanechnikov", "biweight", "triweight", "tricube", "triangular", "uniform",
             a function of the scaled offset, or a `Kernel`.
         weights: Relative precisions of the rows, shape (n,).
+        plan: The result of `plan`, to use the lattice rather than the exact engine.
 
     Returns:
         Shape (m,) or (m, k), with NaN where a window does not determine its estimate.
@@ -73,7 +78,7 @@ def smooth(
         >>> print(f"{smooth(x, 2 * x + 1, 2.25, bandwidth=1):.3f}")
         5.500
     """
-    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, None).estimate
+    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, plan, None).estimate
 
 
 def local_fit(
@@ -86,6 +91,7 @@ def local_fit(
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
+    plan: Plan | None = None,
 ) -> LocalFit:
     """As `smooth`, but also give the local coefficients and each target's status.
 
@@ -94,7 +100,7 @@ def local_fit(
         >>> print(np.round(local_fit(x, 2 * x + 1, 2.25, bandwidth=1).coefficients, 3))
         [5.5 2. ]
     """
-    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, "coefficients")
+    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, plan, "coefficients")
 
 
 def cv_error(
@@ -106,6 +112,7 @@ def cv_error(
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
+    plan: Plan | None = None,
     criterion: str = "cv",
     folds: int | None = None,
     groups: Any = None,
@@ -131,7 +138,9 @@ def cv_error(
     data = shaped_data(X, y, weights)
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
     window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1])
-    smoother = _smoother(data, basis, degree, kernel, float_type(X, y), window)
+    smoother = _smoother(
+        data, basis, degree, kernel, float_type(X, y), window, checked_plan(plan, data, bandwidth)
+    )
 
     def score(smoother: Smoother, window: Window) -> Array:
         problem, xp = pose(smoother, scoring), namespace(smoother, window, scoring.groups)
@@ -152,6 +161,7 @@ def select_bandwidth(
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
+    plan: Plan | None = None,
     criterion: str = "cv",
     folds: int | None = None,
     groups: Any = None,
@@ -182,11 +192,52 @@ def select_bandwidth(
     data = shaped_data(X, y, weights)
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
     search = checked_search(data.x.shape[1], bounds, matrix, shared, optimizer, max_steps)
-    selection = select(_smoother(data, basis, degree, kernel, float_type(X, y), None), scoring, search)
+    selection = select(
+        _smoother(data, basis, degree, kernel, float_type(X, y), None, checked_plan(plan, data, None)),
+        scoring,
+        search,
+    )
     selection = jax.device_put(selection._replace(score=selection.score.reshape(data.response_shape)))
     return (
         selection._replace(bandwidth=PerResponse(selection.bandwidth)) if selection.steps.ndim else selection
     )
+
+
+def plan(
+    X: ArrayLike,
+    bandwidth: ArrayLike,
+    *,
+    degree: int = 1,
+    kernel: KernelLike = "gaussian",
+    tolerance: float = 1e-3,
+) -> Plan:
+    """Lay a lattice over X, so that the pure functions can use it, under `jit` too. X has at most 3 columns.
+
+    Wherever the lattice would be off by more than the tolerance, they fit exactly. So a plan that does not
+    suit the call, such as one made for a much wider bandwidth, costs time but not accuracy.
+
+    Args:
+        X: The rows, or rows like them in number and range. They must be concrete, not traced.
+        bandwidth: The narrowest that the plan will be used with.
+        tolerance: The error allowed at any target, as a share of sd(y).
+
+    Example:
+        >>> x = np.linspace(0, 1, 20_000)
+        >>> lattice = plan(x, 0.02)
+        >>> fit = jax.jit(lambda y, h: smooth(x, y, 0.5, h, plan=lattice))
+        >>> print(f"{fit(x**2, 0.03):.3f}")
+        0.251
+    """
+    if traced(X, bandwidth):
+        raise ValueError(
+            "lf.plan needs the values of X and of the bandwidth: call it before jit, vmap or grad"
+        )
+    data = shaped_data(X, np.zeros(np.shape(X)[:1]), None)
+    engine = checked_engine("lattice", tolerance, None, data.x.shape[1])
+    window = checked_window(np.asarray(bandwidth), data.x.shape[1], 1)
+    smoother = _smoother(data, None, degree, kernel, np.dtype(float), window, engine)
+    lattice = smoother.bulk.lattice(window, smoother.bulk.density(window))
+    return Plan(lattice, smoother.layout.index, np.asarray(engine.tolerance), len(data.x))
 
 
 def rse(estimate: ArrayLike, truth: ArrayLike) -> jax.Array:
@@ -214,10 +265,16 @@ def rse(estimate: ArrayLike, truth: ArrayLike) -> jax.Array:
 
 
 def _smoother(
-    data: Data, basis: Any, degree: int, kernel: Any, dtype: np.dtype, window: Window | None
+    data: Data,
+    basis: Any,
+    degree: int,
+    kernel: Any,
+    dtype: np.dtype,
+    window: Window | None,
+    engine: Engine | Plan,
 ) -> Smoother:
     check_values(data)
-    return prepared(data, basis, degree, kernel, dtype, window)[1]
+    return prepared(data, basis, degree, kernel, dtype, window, engine)[1]
 
 
 def _fit_at(
@@ -229,12 +286,15 @@ def _fit_at(
     degree: int,
     kernel: Any,
     weights: Any,
+    plan: Any,
     extra: str | None,
 ) -> LocalFit:
     data = shaped_data(X, y, weights)
     x, shape = shaped_targets(targets, data.x.shape[1])
     window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1], len(x))
-    smoother = _smoother(data, basis, degree, kernel, float_type(X, y, targets), window)
+    smoother = _smoother(
+        data, basis, degree, kernel, float_type(X, y, targets), window, checked_plan(plan, data, bandwidth)
+    )
     points = target_points(basis, x, data.x[:1])
     if isinstance(bandwidth, PerResponse):
         fit = fit_by_response(

@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from ._staging import Array
+from ._window import Window
 
 
 def _root(square: Array) -> Array:
@@ -35,6 +36,9 @@ PROFILES: dict[str, Callable[[Array], Array]] = {
 """The compact kernels inside their support, as functions of u²."""
 
 NAMES = ("gaussian", *PROFILES)
+
+CUTOFF = 45.0
+"""A Gaussian weight below exp(−CUTOFF) times the window's own is lost in float64's rounding."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,19 @@ class Weighting:
             factors = [self._compact(self.shape, u**2) for u in _offsets(sources, targets, precision)]
             return reduce(operator.mul, factors)
         return self._compact(self.shape, _squared_distance(sources, targets, precision))
+
+    def about_zero(self, offsets: Array, window: Window) -> Array:
+        """The weights at offsets of shape (S, d)."""
+        zero = np.zeros((offsets.shape[1], 1), offsets.dtype)
+        return self.weights(window.scaled(offsets), zero, zero + 1)[:, 0]
+
+    def separable(self, columns: int) -> bool:
+        """Whether this is the same one-dimensional kernel in each column, multiplied."""
+        return isinstance(self.shape, str) and (self.gaussian or self.product or columns == 1)
+
+    def reach(self, window: Window, decay: Array = 0.0) -> Array:
+        """How far rows count along each column; for a Gaussian, in a window whose weight is exp(−decay)."""
+        return window.extent(self.product) * ((2 * (CUTOFF + decay)) ** 0.5 if self.gaussian else self.radius)
 
     def decay(self, sources: Array, targets: Array, precision: Array) -> Array:
         """Minus the logarithm of `weights`, without underflow."""

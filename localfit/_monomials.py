@@ -26,6 +26,11 @@ def _positions(size: int, order: int) -> dict[tuple[int, ...], int]:
     return {term: position for position, term in enumerate(terms)}
 
 
+def exponents(size: int, order: int) -> list[tuple[int, ...]]:
+    """The power of each variable in each monomial."""
+    return [tuple(term.count(j) for j in range(size)) for term in _positions(size, order)]
+
+
 def evaluate(z: Array, order: int) -> Array:
     """All monomials of the rows of `z`: (size, ...) to (count, ...)."""
     levels = [jnp.ones((1, *z.shape[1:]), z.dtype), z][: order + 1]

@@ -55,7 +55,7 @@ def each(function: Callable[[Any], Any], items: Any, *context: Any) -> Any:
     if staged(items, context):
         return lax.map(function, items)
     leaves, tree = jax.tree.flatten(items)
-    results = [function(tree.unflatten(item)) for item in zip(*leaves, strict=True)]
+    results = [function(jax.tree.unflatten(tree, item)) for item in zip(*leaves, strict=True)]
     return jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
@@ -68,6 +68,62 @@ def repeat(
     while going(state):
         state = step(state)
     return state
+
+
+def fold_chunks(
+    function: Callable[[State, Any], State], state: State, rows: Any, size: int, *context: Any
+) -> State:
+    """Apply `function(state, chunk)` to chunks of `size` rows in turn, the last padded with zeros."""
+    if staged(state, rows, context):
+        return lax.scan(lambda state, chunk: (function(state, chunk), None), state, _stacked(rows, size))[0]
+    for chunk in _chunks(rows, size):
+        state = function(state, chunk)
+    return state
+
+
+def map_chunks(function: Callable[[Any], Any], rows: Any, size: int, *context: Any) -> Any:
+    """`function(rows)`, which has a result per row, computed in such chunks."""
+    count = len(jax.tree.leaves(rows)[0])
+    if staged(rows, context):
+        results = lax.map(function, _stacked(rows, size))
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], results)
+    parts = [function(chunk) for chunk in _chunks(rows, size)]
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
+
+
+def padded(rows: Any, multiple: int) -> Any:
+    """With rows of zeros, which have no weight and are not live, up to a multiple."""
+
+    def pad(a: Array) -> Array:
+        xp = np if isinstance(a, np.ndarray) else jnp
+        extra = -len(a) % multiple
+        return xp.concatenate([a, xp.zeros((extra, *a.shape[1:]), a.dtype)]) if extra else a
+
+    return jax.tree.map(pad, rows)
+
+
+def _stacked(rows: Any, size: int) -> Any:
+    return jax.tree.map(lambda a: a.reshape(len(a) // size, size, *a.shape[1:]), padded(rows, size))
+
+
+def _chunks(rows: Any, size: int) -> Iterator[Any]:
+    leaves, tree = jax.tree.flatten(rows)
+    for start in range(0, len(leaves[0]), size):
+        yield jax.tree.unflatten(tree, padded([leaf[start : start + size] for leaf in leaves], size))
+
+
+def column_range(array: Array) -> Array:
+    """The least and the greatest value of each column, (2, columns)."""
+    if traced(array) or array.shape[1] > 8:
+        return namespace(array).stack([array.min(0), array.max(0)])
+    # NumPy reduces along the long axis of a narrow array twenty times slower than this.
+    return np.array([[column.min() for column in array.T], [column.max() for column in array.T]])
+
+
+def finite_rows(array: Array) -> Array:
+    """Whether each row is finite throughout."""
+    finite = namespace(array).isfinite(array)
+    return np.ones(len(array), bool) if not traced(array) and finite.all() else finite.all(1)
 
 
 @contextmanager

@@ -15,16 +15,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 
 from .. import _monomials as monomials
-from .._kernels import Weighting
+from .._kernels import CUTOFF, Weighting
 from .._staging import Array
+from .devices import AXIS
 from .loop import sparse_map, sparse_sum
 from .tiles import tile_sizes
 
 
 class Sources(NamedTuple):
-    """The data in a spatial order. Weights are at most 1, and 0 for padding."""
+    """The data; for the exact engine, in a spatial order. Weights are at most 1, and 0 for padding."""
 
     x: Array  # (N, d)
     basis: Array  # (N, q)
@@ -41,6 +43,7 @@ class Targets(NamedTuple):
     basis: Array  # (M, q)
     group: Array  # (M,) −1 leaves nothing out
     live: Array  # (M,) False for padding
+    influence: Array | None = None  # (M, terms) if it is known, y is summed against the equivalent kernel
 
 
 @jax.tree_util.register_dataclass
@@ -52,6 +55,8 @@ class Design:
     kernel: Weighting
     limits: Array  # (2, q) the least and the greatest value of each basis function
     degree: int = field(metadata={"static": True})
+    polynomial: bool = field(default=False, metadata={"static": True})  # Φ is the identity, or unused
+    mesh: Mesh | None = field(default=None, metadata={"static": True})
 
     @property
     def unit(self) -> Array:
@@ -79,13 +84,25 @@ class _Accuracy(NamedTuple):
     cutoff: float  # weights below exp(−cutoff) are negligible beside any window that is not faint
 
 
-_ACCURACY = {"float64": _Accuracy(1e5, 14.0, 45.0), "float32": _Accuracy(300.0, 7.0, 25.0)}
+_ACCURACY = {"float64": _Accuracy(1e5, 14.0, CUTOFF), "float32": _Accuracy(300.0, 7.0, 25.0)}
+
+
+def features(design: Design, sources: Sources, centre: Array, degree: int) -> tuple[Array, Array, Array]:
+    """What `Sums` adds up, with rows along the last axis: powers, those times y, and those times noise."""
+    z = (sources.basis.T - centre[:, None]) * design.unit[:, None]
+    powers = monomials.evaluate(z, 2 * degree) * sources.weight[None]
+    responses = powers[: monomials.count(len(centre), degree), None] * sources.y.T[None]
+    noisy = powers if sources.noise is None else powers * sources.noise[None]
+    return powers, responses.reshape(-1, len(sources.x)), noisy
 
 
 def kernel_sums(
-    design: Design, targets: Targets, precision: Array, *, squares: bool, careful: bool
+    design: Design, targets: Targets, precision: Array, *, squares: bool, careful: bool, shard: bool = False
 ) -> tuple[Sums, Array]:
-    """The sums for bandwidths 1/`precision`, shape (M, d), and which targets still need the careful pass."""
+    """The sums for bandwidths 1/`precision`, shape (M, d), and which targets still need the careful pass.
+
+    With `shard`, the design holds one device's share of the sources, and the sums are over all devices.
+    """
     sizes = tile_sizes(len(design.sources.x))
     tiles = _cut(design.sources, sizes.sources)
     boxes = _bounds(tiles.x, tiles.weight)
@@ -105,20 +122,29 @@ def kernel_sums(
         tile, precision = _cut(item, 0)
         bound = lax.stop_gradient(least_decay(_Range(tile.x[0], tile.x[0]), precision[0]))
         centre, shift = _heaviest(*lax.stop_gradient((design.kernel, tiles, bound, tile, precision)))
+        if shard:
+            centres, shifts = lax.all_gather((centre, shift), AXIS)
+            centre, shift = centres[shifts.argmin()], shifts.min()
+        shift = jnp.where(design.kernel.gaussian & jnp.isfinite(shift), shift, 0)
         return _sweep(design, tiles, bound < shift + accuracy.cutoff, tile, precision, centre, shift, squares)
+
+    def total(sums: Sums) -> Sums:
+        if shard:
+            return sums._replace(moments=lax.psum(sums.moments, AXIS), squares=lax.psum(sums.squares, AXIS))
+        return sums
 
     items = _cut((targets, precision), tile_sizes(len(targets.x)).targets)
     x, basis, reach, live = _bounds(
         items[0].x, items[0].basis, items[1], items[0].live.astype(precision.dtype)
     )
     centre = jnp.clip(basis.middle, design.limits[:1], design.limits[1:])
-    sums = sparse_map(quick, live.high > 0, (*items, (x, reach.low), centre))
+    sums = total(sparse_map(quick, live.high > 0, (*items, (x, reach.low), centre)))
     check = jax.vmap(partial(_precise, lax.stop_gradient(design), accuracy))
-    sums, unsure = _join((sums, items[0].live & ~check(*lax.stop_gradient((sums, *items)), x.middle)))
+    sums, unsure = _join((sums, items[0].live & ~check(*lax.stop_gradient((sums, *items, x.middle)))))
     if not careful:
         return sums, unsure
     items = _cut((targets, precision), sizes.careful)
-    redone = _join(_join(sparse_map(jax.vmap(alone), _cut(unsure, sizes.careful).any(1), items)))
+    redone = total(_join(_join(sparse_map(jax.vmap(alone), _cut(unsure, sizes.careful).any(1), items))))
     return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(unsure, new, old), redone, sums), unsure & False
 
 
@@ -159,25 +185,24 @@ def _sweep(
     squares: bool,
 ) -> Sums:
     """Sum over the near source tiles for one tile of targets."""
-    x, precision, unit, kernel = tile.x.T, precision.T, design.unit, design.kernel
-    terms = monomials.count(len(centre), design.degree)
+    x, precision, kernel = tile.x.T, precision.T, design.kernel
+    times = partial(jnp.matmul, precision="highest")
 
     def pair(sources: Sources) -> tuple[Array, Array | None]:
         weights = kernel.weights(sources.x, x, precision, shift)
         weights = jnp.where(sources.group[:, None] == tile.group[None], 0, weights)
-        z = (sources.basis.T - centre[:, None]) * unit[:, None]
-        powers = monomials.evaluate(z, 2 * design.degree) * sources.weight[None]
-        responses = (powers[:terms, None] * sources.y.T[None]).reshape(-1, len(weights))
-        noisy = powers if sources.noise is None else powers * sources.noise[None]
-        return (
-            jnp.matmul(jnp.concatenate([powers, responses]), weights, precision="highest"),
-            jnp.matmul(noisy, weights**2, precision="highest") if squares else None,
-        )
+        powers, responses, noisy = features(design, sources, centre, design.degree)
+        if tile.influence is None:
+            moments = times(jnp.concatenate([powers, responses]), weights)
+        else:
+            equivalent = weights * times(powers[: tile.influence.shape[1]].T, tile.influence.T)
+            moments = jnp.concatenate([times(powers, weights), times(sources.y.T, equivalent)])
+        return moments, times(noisy, weights**2) if squares else None
 
-    totals = jax.tree.map(jnp.transpose, sparse_sum(pair, near, tiles))
+    moments, squared = jax.tree.map(jnp.transpose, sparse_sum(pair, near, tiles))
     origin = jnp.zeros_like(x[:, :1])
     peak = kernel.weights(origin.T, origin, origin, shift)[0]
-    return Sums(*totals, jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x)))
+    return Sums(moments, squared, jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x)))
 
 
 def _precise(
@@ -218,7 +243,7 @@ def _heaviest(
 
     start = bound, jnp.full_like(bound[0], jnp.inf), tiles.basis[0, 0] + 0 * target.basis[0]
     _, least, basis = lax.while_loop(lambda state: state[0].min() < state[1], visit, start)
-    return basis, jnp.where(kernel.gaussian & jnp.isfinite(least), least, 0)
+    return basis, least
 
 
 def _cut(tree: Any, size: int) -> Any:

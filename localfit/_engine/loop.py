@@ -46,12 +46,12 @@ def _over_items(function: Callable[[Any], Any], active: Array, items: Any, stack
     structure = []
 
     def body(*item: Array) -> list[Array]:
-        results, result_tree = jax.tree.flatten(function(tree.unflatten(item)))
+        results, result_tree = jax.tree.flatten(function(jax.tree.unflatten(tree, item)))
         structure.append(result_tree)
         return results
 
     results = _bind(body, active, leaves, [True] * len(leaves), stack)
-    return structure[0].unflatten(results)
+    return jax.tree.unflatten(structure[0], results)
 
 
 def _bind(

@@ -9,18 +9,23 @@ from .._staging import Array, detach, namespace, take
 
 
 class TileSizes(NamedTuple):
-    """Rows per source tile, per target tile and per step of the careful pass, and targets per call."""
+    """Rows per source tile, per target tile and per step of the careful pass; the most targets and
+    pairs in a call of the exact engine; and rows per call of the lattice."""
 
     sources: int
     targets: int
     careful: int
     chunk: int
+    pairs: int
+    rows: int
 
 
-CPU = TileSizes(sources=512, targets=256, careful=1, chunk=24_576)
+CPU = TileSizes(sources=512, targets=256, careful=1, chunk=24_576, pairs=10**9, rows=12_288)
 """A tile pair stays in cache, yet is large enough for XLA to share among cores."""
 
-ACCELERATOR = TileSizes(sources=16_384, targets=2_048, careful=128, chunk=786_432)
+ACCELERATOR = TileSizes(
+    sources=16_384, targets=2_048, careful=128, chunk=786_432, pairs=4 * 10**11, rows=1_572_864
+)
 """Each step of a loop costs a kernel launch and a look at its condition, so steps are long."""
 
 

@@ -22,7 +22,7 @@ class Data(NamedTuple):
 def numbers(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, with NaN for None and for masked entries."""
     if traced(value):
-        array = jnp.asarray(value)
+        array: Array = jnp.asarray(value)
         if jnp.iscomplexobj(array):
             raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}")
         return array.astype(float_type(array))

@@ -11,7 +11,7 @@ import numpy as np
 from .arrays import numbers, shaped_targets
 
 _DAY = np.timedelta64(1, "D")
-_TIME_TYPES = {"M": (datetime.date, np.datetime64), "m": (datetime.timedelta, np.timedelta64)}
+_TIME_TYPES: dict[str, Any] = {"M": (datetime.date, np.datetime64), "m": (datetime.timedelta, np.timedelta64)}
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from .._smoother.hybrid import Plan
 from .._smoother.local import Window
-from .._smoother.smoother import Points, Smoother, prepare
+from .._smoother.smoother import Engine, Points, Smoother, prepare
 from .arrays import Data
 from .kernel import checked_kernel
 from .terms import basis_values, check_terms
 
 
 def prepared(
-    data: Data, basis: Any, degree: Any, kernel: Any, dtype: np.dtype, window: Window | None
+    data: Data,
+    basis: Any,
+    degree: Any,
+    kernel: Any,
+    dtype: np.dtype,
+    window: Window | None,
+    engine: Engine | Plan,
 ) -> tuple[Points, Smoother]:
     """The rows of X with Φ, and their smoother. `window` is the bandwidth if it is known."""
     check_terms(basis, degree, data.x)
     weighting = checked_kernel(kernel, data.x.shape[1], dtype)
     points = Points(data.x, basis_values(basis, data.x, "rows of X"))
-    return points, prepare(points, data.y, data.weights, weighting, int(degree), dtype, window)
+    return points, prepare(points, data.y, data.weights, weighting, int(degree), dtype, window, engine=engine)

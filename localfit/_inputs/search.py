@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._selection.criteria import CRITERIA, Scoring
-from .._selection.search import Search
+from .._selection.space import Search
 from .._staging import Array, namespace, take, traced
 from .arrays import group_codes, numbers
 

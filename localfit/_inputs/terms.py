@@ -15,7 +15,7 @@ import numpy as np
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
 from .._smoother.smoother import Points
-from .._staging import Array, fetch, namespace, traced
+from .._staging import Array, column_range, fetch, finite_rows, namespace, traced
 from .arrays import float_type
 
 Basis: TypeAlias = Callable[[Array], Array]
@@ -78,7 +78,7 @@ def _basis_size(basis: Any, x: Array) -> int:
             f" but returned shape {result.shape} of {result.dtype}. Take single columns as x[0], x[1], …"
         )
     if dtype == np.float32 and not traced(x):
-        width = np.ptp(x, axis=0)
+        width = np.ptp(column_range(x), axis=0)
         if ((abs(x.astype(dtype) - x).max(0) > 1e-3 * width) & (width > 0)).any():
             raise ValueError(
                 f"basis {function_name(basis)} would see X in float32, which cannot tell its rows apart."
@@ -96,10 +96,9 @@ def basis_values(basis: Basis | None, x: Array, where: str) -> Array:
 
 def target_points(basis: Basis | None, x: Array, stand_in: Array, slopes: bool = False) -> Points:
     """The targets with Φ, and D_x if `slopes`. For a missing target the basis sees the row `stand_in`."""
-    known = namespace(x).isfinite(x).all(1, keepdims=True)
     safe = x
-    if basis is not None and (traced(x) or not known.all()):
-        safe = namespace(x, stand_in).where(known, x, stand_in.astype(x.dtype))
+    if basis is not None and (traced(known := finite_rows(x)) or not known.all()):
+        safe = namespace(x, stand_in).where(known[:, None], x, stand_in.astype(x.dtype))
     return Points(
         x, basis_values(basis, safe, "targets"), _basis_slopes(basis, safe, "targets") if slopes else None
     )

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from .._inputs.arrays import Data
 from .._inputs.terms import Basis, basis_values, function_name, target_points
 from .._selection.copies import originals
 from .._selection.criteria import Scoring, pose
+from .._selection.parts import score_large
 from .._selection.survey import survey
 from .._smoother.local import Fit, Status, Window
 from .._smoother.smoother import Points, Smoother, by_response, fit_by_response, prepare
@@ -58,9 +60,11 @@ class Training:
         variance: np.ndarray | None = None,
     ) -> Smoother:
         """A smoother of other data, terms or noise, with this one's kernel, precision and engine."""
-        design = self.smoother.design
+        design = self.smoother.data
         degree = design.degree if degree is None else degree
-        return prepare(rows, y, weights, design.kernel, degree, self.smoother.dtype, None, variance)
+        return prepare(
+            rows, y, weights, design.kernel, degree, self.smoother.dtype, None, variance, self.smoother.engine
+        )
 
     def check_basis(self) -> None:
         """Φ(X) is stored, so Φ at new targets must come from the same function."""
@@ -110,21 +114,24 @@ class LocalState:
                     for a in part(self.training.smoother, self.window)
                 )
             )
-        missing = fit.status[:, 0] == Status.INVALID
-        for values in fit.estimate, fit.gradient:
-            if values is not None:
+        if fit.status.any():
+            missing = fit.status[:, 0] == Status.INVALID
+            for values in jax.tree.leaves((fit.estimate, fit.gradient)):
                 values[missing] = np.nan
         return fit
 
     def cv_error(self) -> np.ndarray:
         """The cross-validated RSE of each response, over the rows that are not isolated."""
         validation = self.training.validation
-        sources = validation.smoother.design.sources
+        sources, scoring = validation.smoother.data.sources, validation.scoring._replace(criterion="cv")
         scored = survey(sources.x, sources.weight).scored
 
         def score(smoother: Smoother, window: Window) -> np.ndarray:
-            problem = pose(smoother, validation.scoring._replace(criterion="cv"), scored)
-            return problem.score(problem.errors(window.astype(smoother.dtype)))
+            window = window.astype(smoother.dtype)
+            if smoother.large:
+                return score_large(smoother, scoring, scored, window)
+            problem = pose(smoother, scoring, smoother.layout.arrange(scored))
+            return problem.score(problem.errors(window))
 
         if self.per_response:
             return by_response(score, validation.smoother, self.window)[:, 0]

@@ -11,7 +11,7 @@ from .._inputs.columns import Columns
 from .._inputs.sample import Sample
 from .._inputs.terms import Basis, function_name
 from .._kernels import Kernel
-from .._selection.search import Selection
+from .._selection.space import Selection
 from .._smoother.local import Status
 
 _SHOWN = 6

@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from .._engine.planning import sample
+
+_SLAB = 20_000
+
 
 def originals(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
     """For each row, the index of a row that stands for all its copies; None if there are no copies.
@@ -10,6 +14,16 @@ def originals(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
     in y far more often than chance would have it: than pairs at neighbouring x agree, and than pairs at one
     x miss by one step of y.
     """
+    if len(x) > 4 * _SLAB:
+        # A thin slab of large data holds every copy of its rows, so it shows whether to look at them all.
+        low, high = np.quantile(sample(x[:, 0], 4096), [0.5, 0.5 + _SLAB / len(x)], method="lower")
+        slab = np.flatnonzero((x[:, 0] >= low) & (x[:, 0] <= high))
+        if len(slab) < len(x) / 2 and _originals(x[slab], y[slab]) is None:
+            return None
+    return _originals(x, y)
+
+
+def _originals(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
     if any(len(np.unique(column)) == len(x) for column in (x[:, 0], y[:, 0])):
         return None
     place, value = _ranks(x), _ranks(y)

@@ -1,15 +1,18 @@
 """The scores that a bandwidth is judged by, all on the scale of the RSE (17)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from .._engine.exact import Design, Targets
-from .._smoother.local import Care, Fit, Status, Window, fit_targets
+from .._smoother.hybrid import merged, read, spread_planned
+from .._smoother.local import Care, Fit, Points, Status, fit_targets
+from .._smoother.nodes import Spread, fit_nodes
 from .._smoother.smoother import Smoother
 from .._staging import Array, namespace, take
+from .._window import Window
 
 CRITERIA = ("cv", "gcv", "aicc")
 
@@ -23,42 +26,28 @@ class Scoring(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Problem:
-    """A design whose own rows are the targets, and all else that their score needs."""
+class Criterion:
+    """From `totals` over the scored rows to their score."""
 
-    design: Design
-    targets: Targets
-    weight: Array  # (N,) of each row in the score
+    name: str = field(metadata={"static": True})
+    rows: Array
+    weight: Array  # of all those rows
     norm: Array  # (k,) ‖y‖², in the design's units
-    criterion: str = field(metadata={"static": True})
 
-    def errors(self, window: Window, care: Care | None = None) -> Array:
-        """The squared error of each response at this bandwidth, in the design's units."""
-        return self.errors_of((care or Care())(fit_targets, self.design, self.targets, window, extra=None))
-
-    def errors_of(self, fit: Fit) -> Array:
-        """The same from the fits: a sum of squared residuals, with the criterion's charge for flexibility."""
-        sources, xp = self.design.sources, namespace(self, fit)
-        good = (fit.status == Status.OK.value) & (self.weight > 0)
-        # A window that fails counts as a miss by the whole range of y, which is 1 in these units.
-        residuals = xp.where(
-            good[:, None], sources.y - fit.estimate, (self.weight > 0)[:, None].astype(sources.y.dtype)
-        )
-        total = (self.weight[:, None] * residuals**2).sum(0)
-        if self.criterion == "cv":
+    def errors(self, totals: Array) -> Array:
+        """Each response's sum of squared residuals, with the criterion's charge for flexibility."""
+        xp, total = namespace(self, totals), totals[:-1]
+        if self.name == "cv":
             return total
-        rows = (self.weight > 0).sum(dtype=total.dtype)
-        share = xp.where(good, fit.leverage * sources.weight, 0).sum() / rows
+        share = totals[-1] / self.rows
         # Both charges grow without bound as the fit comes to interpolate; the floor keeps an exact zero from
         # cancelling them there.
-        spare = 1 - share - (2 / rows if self.criterion == "aicc" else 0)
-        total = xp.where(spare > 1e-3, total, xp.maximum(total, self.weight.sum()))
+        spare = 1 - share - (2 / self.rows if self.name == "aicc" else 0)
+        total = xp.where(spare > 1e-3, total, xp.maximum(total, self.weight))
         spare = xp.maximum(spare, 1e-3)
-        return (
-            total / spare**2
-            if self.criterion == "gcv"
-            else total * xp.exp(xp.minimum((1 + share) / spare - 1, 60))
-        )
+        if self.name == "gcv":
+            return total / spare**2
+        return total * xp.exp(xp.minimum((1 + share) / spare - 1, 60))
 
     def score(self, errors: Array) -> Array:
         """The RSE that these squared errors amount to; 0 if y is 0."""
@@ -66,9 +55,78 @@ class Problem:
 
     def loss(self, errors: Array) -> Array:
         """What the search minimises: the mean log score up to a constant, levelled off at rounding noise."""
-        xp = namespace(self, errors)
-        floor = float(np.finfo(errors.dtype).eps) ** 1.5 * self.weight.sum()
-        return 0.5 * xp.log(errors + floor).mean()
+        floor = float(np.finfo(errors.dtype).eps) ** 1.5 * self.weight
+        return 0.5 * namespace(self, errors).log(errors + floor).mean(-1)
+
+
+def criterion_of(smoother: Smoother, name: str, y: Array, weight: Array) -> Criterion:
+    """The criterion over rows with these responses, in the design's units, and weights."""
+    xp = namespace(smoother, y, weight)
+    y = y + (smoother.level / smoother.spread).astype(smoother.dtype)[None]
+    norm = xp.where(
+        smoother.valid, (weight[:, None] * xp.where(weight[:, None] > 0, y, 0) ** 2).sum(0), xp.nan
+    )
+    return Criterion(name, (weight > 0).sum(dtype=y.dtype), weight.sum(), norm)
+
+
+def totals(y: Array, weight: Array, fit: Fit, *, miss: Array = 1.0) -> Array:
+    """Each response's weighted sum of squared residuals, then the sum of the leverages.
+
+    A window that fails counts as a `miss`: by default the whole range of y, which is 1 in these units.
+    """
+    xp = namespace(y, weight, fit)
+    good = ((fit.status == Status.OK.value) & (weight > 0))[:, None]
+    squares = xp.where(good, y - fit.estimate, miss * xp.ones_like(y[0])[None]) ** 2
+    columns = xp.concatenate([squares, xp.where(good, fit.leverage[:, None], 0)], axis=1)
+    return (weight[:, None] * columns).sum(0)
+
+
+def without_own_rows(fit: Fit, y: Array, weight: Array, criterion: str, most: float) -> Fit:
+    """What the criterion needs from plain fits at the rows themselves, if their leverage is under `most`."""
+    xp, leverage = namespace(fit, y, weight), weight * fit.leverage
+    good = (fit.status == Status.OK.value) & (leverage < most)
+    fit = fit._replace(status=xp.where(good, Status.OK.value, Status.UNIDENTIFIED.value).astype("int32"))
+    if criterion != "cv":
+        return fit
+    return fit._replace(estimate=y - (y - fit.estimate) / (1 - xp.where(good, leverage, 0))[:, None])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    """A design with some of its own rows as targets, and all else that their score needs."""
+
+    design: Design
+    targets: Targets
+    y: Array  # at the targets
+    weight: Array  # of each target in the score
+    criterion: Criterion
+    spread: Spread | None = None  # a plan's lattice, which serves the rows that it can
+    tolerance: Array | None = None
+
+    def errors(self, window: Window, care: Care | None = None) -> Array:
+        """The squared error of each response at this bandwidth, in the design's units."""
+        return self.criterion.errors(self.totals(window, care))
+
+    def totals(self, window: Window, care: Care | None = None) -> Array:
+        return totals(self.y, self.weight, (care or Care())(self.fit, window, context=self))
+
+    def fit(self, window: Window, *, careful: bool) -> tuple[Fit, Array]:
+        """The fits that are scored, and which of them still need the careful pass."""
+        if self.spread is None:
+            return fit_targets(self.design, self.targets, window, extra=None, careful=careful)
+        near = read(fit_nodes(self.spread, window, self.tolerance), Points(*self.targets[:2]))
+        near = without_own_rows(near, self.y, self.weight, self.criterion.name, 0.2)
+        near = near._replace(on_lattice=near.on_lattice & (near.status == Status.OK.value))
+        rest = self.targets._replace(live=self.targets.live & ~near.on_lattice)
+        fit, unsure = fit_targets(self.design, rest, window, extra=None, careful=careful)
+        return merged(near, fit), unsure
+
+    def loss(self, errors: Array) -> Array:
+        return self.criterion.loss(errors)
+
+    def score(self, errors: Array) -> Array:
+        return self.criterion.score(errors)
 
 
 def root_ratio(numerator: Array, denominator: Array) -> Array:
@@ -82,14 +140,15 @@ def pose(smoother: Smoother, scoring: Scoring, scored: Array | None = None) -> P
     """The problem of scoring this smoother, on all its rows or on those `scored` (in the design's order)."""
     design, xp = smoother.design, namespace(smoother, scored)
     if scoring.groups is not None:
-        design = design.with_sources(group=take(scoring.groups, smoother.order))
+        design = design.with_sources(group=take(scoring.groups, smoother.layout.index))
     sources = design.sources
     weight = sources.weight if scored is None else xp.where(scored, sources.weight, 0)
     group = sources.group if scoring.criterion == "cv" else np.full(len(weight), -1, np.int32)
-    y = sources.y + (smoother.level / smoother.spread).astype(smoother.dtype)[None]
-    norm = xp.where(
-        smoother.valid, (weight[:, None] * xp.where(weight[:, None] > 0, y, 0) ** 2).sum(0), xp.nan
+    targets = Targets(sources.x, sources.basis, group, weight > 0)
+    problem = Problem(
+        design, targets, sources.y, weight, criterion_of(smoother, scoring.criterion, sources.y, weight)
     )
-    return Problem(
-        design, Targets(sources.x, sources.basis, group, weight > 0), weight, norm, scoring.criterion
-    )
+    if smoother.plan is None or scoring.groups is not None:
+        return problem
+    spread = spread_planned(smoother.data, smoother.plan, None)
+    return replace(problem, spread=spread, tolerance=smoother.plan.tolerance.astype(smoother.dtype))

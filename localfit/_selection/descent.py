@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from .._progress import tick
 from .._staging import Array, fetch, namespace, repeat
 
 _TOLERANCE = {"float64": 3e-6, "float32": 1e-4}
@@ -64,6 +65,7 @@ def descend(
 
     def step(state: Descent) -> Descent:
         loss, gradient = objective(state.trial)
+        tick()
         if optimizer is None:
             return fetch(_lbfgs_step(state, loss, gradient, box))
         return fetch(_optimizer_step(optimizer, pure, state, loss, gradient, box))

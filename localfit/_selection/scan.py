@@ -1,15 +1,19 @@
 """Where a search looks first. Real data has several minima, so it scans before it descends."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels import PROFILES
-from .._smoother.local import Care, Window
+from .._engine.planning import roughness
+from .._kernels import Weighting
+from .._progress import tick
+from .._smoother.local import Care
 from .._staging import Array, each, namespace, repeat, traced
+from .._window import Window
 from .criteria import Problem
 from .descent import Box
 from .survey import Survey
@@ -30,39 +34,82 @@ def effort(rows: int) -> Effort:
     return Effort((32, 6, 6), 4, 0.04) if rows <= 3072 else Effort((16, 6, 5), 3, 0.02)
 
 
-def scan(problem: Problem, scales: Survey, box: Box) -> tuple[Array, Array]:
-    """The starts, as log(h / width), and whether each is worth a descent."""
-    kernel, rows, columns = problem.design.kernel, len(problem.weight), len(scales.width)
-    clip = Box(box.low[None], box.high[None]).clip
+class Scan(NamedTuple):
+    """Bandwidths, as log(h / width), with each response's squared error there."""
 
-    def losses(points: Array) -> Array:
-        # Lost digits in a few rows do not change how starts rank.
-        care, windows = Care(slack=0.02), Window(namespace(points, scales).exp(-points) / scales.width[None])
-        return each(lambda window: problem.loss(problem.errors(window, care)), windows, problem)
+    points: Array
+    errors: Array
+    spacing: Array
 
-    points, spacing = _first_points(scales, rows, problem.targets.live.sum())
-    if not kernel.gaussian and kernel.radius < math.inf:
-        # A compact kernel's half-width is about √(d + 4) of its standard deviations.
-        points = points + math.log(math.sqrt(columns + 4) / kernel.radius)
-    points = clip(points)
-    starts, worthy = _best_apart(points, losses(points), spacing, rows)
+
+def scan(problem: Problem, scales: Survey, box: Box) -> Scan:
+    """Score bandwidths from wide to narrow, equal and unequal."""
+    points, spacing = _first_points(scales, len(problem.weight), problem.targets.live.sum())
+    points = Box(box.low[None], box.high[None]).clip(
+        points + gaussian_ratio(problem.design.kernel, len(spacing))
+    )
+    if problem.spread is not None:
+        # Bandwidths that a plan's lattice cannot resolve are left to the descent: each is a whole exact fit.
+        xp = namespace(points, problem)
+        finest = xp.log(2 * roughness(problem.design.kernel) * problem.spread.lattice.spacing / scales.width)
+        points = xp.maximum(points, xp.minimum(finest, box.high)[None])
+    return Scan(points, _errors(problem, scales.width, points), spacing)
+
+
+def gaussian_ratio(kernel: Weighting, columns: int) -> float:
+    """log(h / the like Gaussian's): a compact kernel's half-width is about √(d + 4) standard deviations."""
+    return (
+        0.0
+        if kernel.gaussian or kernel.radius == math.inf
+        else math.log(math.sqrt(columns + 4) / kernel.radius)
+    )
+
+
+def _errors(problem: Problem, width: Array, points: Array) -> Array:
+    # Lost digits in a few rows do not change how starts rank.
+    care, windows = Care(slack=0.02), Window(namespace(points, width).exp(-points) / width[None])
+
+    def one(window: Window) -> Array:
+        tick()
+        return problem.errors(window, care)
+
+    return each(one, windows, problem)
+
+
+def starts(problem: Problem, seen: Scan, width: Array, box: Box) -> tuple[Array, Array]:
+    """Where to descend from, and whether each start is worth it."""
+    kernel = problem.design.kernel
+    points, worthy = _best_apart(seen.points, problem.loss(seen.errors), seen.spacing, len(problem.weight))
     if kernel.gaussian:
-        return starts, worthy
+        return points, worthy
 
-    # Rows that enter a compact window make the score rough, so look closer before trusting a gradient. The
-    # uniform kernel has none, and a user's may not: for them the closer looks are the whole search.
-    rounds = np.int32(2 if kernel.shape in PROFILES and kernel.shape != "uniform" else 5)
-    offsets = _stencil(columns, points.dtype)
+    def closer(item: tuple[Array, Array]) -> Array:
+        def losses(points: Array) -> Array:
+            return problem.loss(_errors(problem, width, points))
+
+        rounds = np.int32(2 if smooth(kernel) else 5) * item[1]
+        return look_closer(losses, item[0], seen.spacing, box, rounds, problem)
+
+    return each(closer, (points, worthy), problem), worthy
+
+
+def smooth(kernel: Weighting) -> bool:
+    """Whether the score has a gradient. The uniform kernel's has none, and that of a user's may not."""
+    return isinstance(kernel.shape, str) and kernel.shape != "uniform"
+
+
+def look_closer(
+    losses: Callable[[Array], Array], point: Array, radius: Array, box: Box, rounds: Array, *context: Any
+) -> Array:
+    """The best of ever closer trials around a point. Rows that enter a compact window make its score rough."""
+    offsets = _stencil(len(point), point.dtype)
 
     def zoom(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         point, radius, left = state
-        points = clip(point[None] + offsets * radius[None])
+        points = Box(box.low[None], box.high[None]).clip(point[None] + offsets * radius[None])
         return points[losses(points).argmin()], radius / 2, left - 1
 
-    def closer(item: tuple[Array, Array]) -> Array:
-        return repeat(lambda state: (state[2] > 0) & item[1], zoom, (item[0], spacing, rounds), problem)[0]
-
-    return each(closer, (starts, worthy), problem), worthy
+    return repeat(lambda state: state[2] > 0, zoom, (point, radius, rounds), *context)[0]
 
 
 @cache

@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._staging import Array, detach, namespace
+from .._engine.lattice import within
+from .._engine.planning import sample
+from .._staging import Array, detach, namespace, traced
+
+_SAMPLE = 1024
 
 _MOST_ISOLATED = 10
 """At either end of a column; more rows than this are a cluster that can predict itself."""
@@ -26,6 +30,25 @@ class Survey(NamedTuple):
 def survey(x: Array, weight: Array) -> Survey:
     """Survey the rows of positive weight."""
     x, weight = detach((x, weight))
+    if not traced(x, weight) and len(x) > 8 * _SAMPLE:
+        return _survey_many(x, weight)
+    return _survey(x, weight)
+
+
+def _survey_many(x: np.ndarray, weight: np.ndarray) -> Survey:
+    """From a sample and each column's extremes, which give the same widths and the same isolated rows."""
+    scored = weight > 0
+    some = sample(np.flatnonzero(scored), _SAMPLE)
+    ends = np.sort(x[some], axis=0)[[min(_MOST_ISOLATED, len(some) - 1), -min(_MOST_ISOLATED + 1, len(some))]]
+    chosen = ~within(x, *ends) & scored
+    chosen[some] = True
+    rows = np.flatnonzero(chosen)
+    found, share = _survey(x[rows], weight[rows]), len(some) / np.count_nonzero(scored)
+    scored[rows] = found.scored
+    return found._replace(least_gap=found.least_gap * share, scored=scored)
+
+
+def _survey(x: Array, weight: Array) -> Survey:
     xp, present = namespace(x, weight), weight > 0
     count = present.sum(dtype="int32")
     ordered = xp.sort(xp.where(present[:, None], x, xp.inf), axis=0)
@@ -50,7 +73,7 @@ def survey(x: Array, weight: Array) -> Survey:
     width = xp.where(constant, 1, width)
 
     values = at(np.arange(len(x), dtype=np.int32))
-    gaps = values[1:] - values[:-1]
+    gaps = xp.diff(values, axis=0, append=values[-1:])
     distinct = gaps > 1e-13 * width[None]
     gaps = xp.minimum(xp.sort(xp.where(distinct, gaps, xp.inf), axis=0), width[None])
     median = xp.take_along_axis(gaps, distinct.sum(0, dtype="int32")[None] // 2, axis=0)[0]

@@ -1,6 +1,7 @@
 """The local fit at arranged targets: the engine's sums, then one solve per target."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,9 +10,14 @@ import jax
 import jax.numpy as jnp
 
 from .. import _monomials as monomials
-from .._engine.exact import Design, Sums, Targets, kernel_sums
-from .._staging import Array, fetch, namespace, staged
+from .._engine.devices import memory, over_rows, over_shards
+from .._engine.exact import Design, Sources, Sums, Targets, kernel_sums
+from .._engine.tiles import tile_sizes
+from .._staging import Array, fetch, staged, take
+from .._window import Window
 from .solve import REMOTE, dot, factorise
+
+_MANY_RESPONSES = 32
 
 
 class Status(IntEnum):
@@ -30,19 +36,33 @@ class Status(IntEnum):
     """No width would do, so the model fitted fewer terms here."""
 
 
-class Window(NamedTuple):
-    """A bandwidth as the engine takes it: offsets are multiplied by `whitening`, then by `precision`."""
+class Points(NamedTuple):
+    """Rows of X or targets, with what the basis gives there."""
 
-    precision: Array  # 1/h: (d,) or, per target, (M, d)
-    whitening: Array | None = None  # B⁻¹: (d, d)
+    x: Array  # (m, d)
+    basis: Array  # (m, q)
+    slopes: Array | None = None  # D_x, (m, d, q): its presence asks for the gradient
 
-    def astype(self, dtype: Any) -> "Window":
-        return jax.tree.map(lambda array: array.astype(dtype), self)
+    def take(self, index: Array) -> "Points":
+        x = take(self.x, index)
+        basis = x if self.basis is self.x else take(self.basis, index)
+        return Points(x, basis, None if self.slopes is None else take(self.slopes, index))
 
-    def usable(self) -> Array:
-        """False where a traced bandwidth was not positive, or was singular."""
-        finite = namespace(self).isfinite
-        return finite(self.precision).all(-1) & (self.whitening is None or finite(self.whitening).all())
+    def differentiated(self, fit_at: Callable[["Points"], tuple["Fit", Array]]) -> tuple["Fit", Array]:
+        """`fit_at` these points, with the derivatives in the target through the kernel and through Φ.
+
+        A fit depends on its own target alone, so moving all targets together along one axis gives every
+        partial derivative along it.
+        """
+
+        def moved(step: Array) -> tuple[Array, tuple[Fit, Array]]:
+            fit, marks = fit_at(
+                Points(self.x + step[None], self.basis + (step[None, :, None] * self.slopes).sum(1))
+            )
+            return fit.estimate, (fit, marks)
+
+        gradient, (fit, marks) = jax.jacfwd(moved, has_aux=True)(jnp.zeros_like(self.x[0]))
+        return fit._replace(gradient=gradient.swapaxes(1, 2)), marks
 
 
 class Fit(NamedTuple):
@@ -55,28 +75,28 @@ class Fit(NamedTuple):
     variance: Array | None = None  # (6), for the design's noise
     coefficients: Array | None = None  # α̂ of (3): (M, terms, k)
     gradient: Array | None = None  # (M, d, k)
+    on_lattice: Array = None  # whether the lattice served this target, where it might have
 
 
-def _solve_target(design: Design, extra: str | None, sums: Sums, basis: Array) -> Fit:
-    """(4) at one target."""
-    size, degree = len(basis), design.degree
-    products, split = monomials.products(size, degree), monomials.count(size, 2 * degree)
-    responses = sums.moments[split:].reshape(len(products), -1)
-    z = (basis - sums.centre) * design.unit
+def solve_target(degree: int, extra: str | None, sums: Sums, z: Array, unit: Array) -> Fit:
+    """(4) at the target where the scaled basis is `z`. With the `extra` "influence", that is the estimate."""
+    products, split = monomials.products(len(z), degree), monomials.count(len(z), 2 * degree)
+    responses = sums.moments[split:].reshape(len(products), len(sums.moments[split:]) // len(products))
     row = monomials.evaluate(z, degree)
-    factor = factorise(sums.moments[products], row)
+    factor = factorise(sums.moments, row, products)
     # The equivalent kernel is ℓᵢ = Kᵢwᵢ · (row of source i) · influence.
     influence = factor.solve(row)
     quadratic = dot(influence, row)
     identified = factor.spans & (quadratic * sums.moments[0] <= REMOTE)
     status = jnp.where(identified, Status.OK.value, Status.UNIDENTIFIED.value)
     status = jnp.where(factor.rank > 0, status, Status.EMPTY.value).astype("int32")
-    fit = Fit(dot(responses.T, influence[None]), status, factor.rank, quadratic * sums.peak)
+    estimate = influence if extra == "influence" else dot(responses.T, influence[None])
+    fit = Fit(estimate, status, factor.rank, quadratic * sums.peak)
     if sums.squares is not None:
         return fit._replace(variance=(influence[:, None] * sums.squares[products] * influence[None]).sum())
     if extra == "coefficients":
         scaled = monomials.recentre(jax.vmap(factor.solve, 1, 1)(responses), z, degree)
-        return fit._replace(coefficients=scaled * monomials.evaluate(design.unit, degree)[:, None])
+        return fit._replace(coefficients=scaled * monomials.evaluate(unit, degree)[:, None])
     return fit
 
 
@@ -90,29 +110,56 @@ def fit_targets(
         whiten = partial(jnp.matmul, b=window.whitening.T, precision="highest")
         targets = targets._replace(x=whiten(targets.x - origin))
         design = design.with_sources(x=whiten(design.sources.x - origin))
-    precision = jnp.broadcast_to(window.precision, targets.x.shape)
-    sums, unsure = kernel_sums(design, targets, precision, squares=extra == "variance", careful=careful)
-    return jax.vmap(partial(_solve_target, design, extra))(sums, targets.basis), unsure
+    rows = targets, jnp.broadcast_to(window.precision, targets.x.shape)
+    if design.mesh is None or not splits_sources(design, len(targets.x)):
+        tile = tile_sizes(len(targets.x)).targets
+        return over_rows(design.mesh, partial(_fit_rows, extra, careful, False), design, rows, tile)
+
+    def on_shard(whole: tuple[Design, Any], sources: Sources) -> tuple[Fit, Array]:
+        return _fit_rows(extra, careful, True, replace(whole[0], sources=sources), whole[1])
+
+    whole = replace(design, sources=None), rows  # type: ignore[arg-type]
+    return over_shards(design.mesh, on_shard, whole, design.sources, tile_sizes().sources)
+
+
+def splits_sources(design: Design, targets: int) -> bool:
+    """Whether devices share out the sources: if they are too big for one, or the targets too few for all."""
+    if design.mesh is None:
+        return False
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(design.sources))
+    return size > memory(design.mesh) / 8 or targets < design.mesh.size * tile_sizes().targets < len(
+        design.sources.x
+    )
+
+
+def _fit_rows(
+    extra: str | None, careful: bool, shard: bool, design: Design, rows: tuple[Targets, Array]
+) -> tuple[Fit, Array]:
+    targets, precision = rows
+    sums_of = partial(kernel_sums, precision=precision, careful=careful, shard=shard)
+
+    def solved(design: Design, kind: str | None) -> tuple[Fit, Array]:
+        sums, unsure = sums_of(design, targets, squares=extra == "variance")
+        z = (targets.basis - sums.centre) * design.unit[None]
+        return jax.vmap(partial(solve_target, design.degree, kind, unit=design.unit))(sums, z), unsure
+
+    responses = design.sources.y.shape[1]
+    if responses < _MANY_RESPONSES or design.degree == 0 or extra == "coefficients":
+        return solved(design, extra)
+    # A second pass with the equivalent kernel sums each response once, rather than once for each term.
+    fit, unsure = solved(design.with_sources(y=design.sources.y[:, :0]), "influence")
+    sums, _ = sums_of(design, targets._replace(influence=fit.estimate), squares=False)
+    return fit._replace(estimate=sums.moments[:, -responses:]), unsure
 
 
 @partial(jax.jit, static_argnames="careful")
 def fit_gradient(
     design: Design, targets: Targets, window: Window, slopes: Array, *, careful: bool
 ) -> tuple[Fit, Array]:
-    """The fits and their derivatives in the target, through the kernel and through Φ.
-
-    `slopes` is D_x at each target, (M, d, q). A fit depends on its own target alone, so moving all targets
-    together along one axis gives every partial derivative along it.
-    """
-
-    def moved(step: Array) -> tuple[Array, tuple[Fit, Array]]:
-        basis = targets.basis + (step[None, :, None] * slopes).sum(1)
-        at = targets._replace(x=targets.x + step[None], basis=basis)
-        fit, unsure = fit_targets(design, at, window, careful=careful)
-        return fit.estimate, (fit, unsure)
-
-    gradient, (fit, unsure) = jax.jacfwd(moved, has_aux=True)(jnp.zeros_like(targets.x[0]))
-    return fit._replace(gradient=gradient.swapaxes(1, 2)), unsure
+    """The fits with their gradients. `slopes` is D_x at each target."""
+    return Points(targets.x, targets.basis, slopes).differentiated(
+        lambda at: fit_targets(design, targets._replace(x=at.x, basis=at.basis), window, careful=careful)
+    )
 
 
 class Care:
@@ -125,8 +172,11 @@ class Care:
     def __init__(self, slack: float = 0.0) -> None:
         self.slack, self.needed = slack, False
 
-    def __call__(self, function: Callable[..., tuple[Any, Array]], *arguments: Any, **options: Any) -> Any:
-        if not self.needed and not staged(arguments):
+    def __call__(
+        self, function: Callable[..., tuple[Any, Array]], *arguments: Any, context: Any = None, **options: Any
+    ) -> Any:
+        """`context` is what the function closes over."""
+        if not self.needed and not staged(arguments, context):
             result, unsure = fetch(function(*arguments, **options, careful=False))
             if unsure.mean() <= self.slack:
                 return result

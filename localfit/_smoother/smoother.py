@@ -1,50 +1,89 @@
 """Data made ready for the engine, and fits at any targets, in the user's order and units."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from .. import _monomials as monomials
-from .._engine.exact import Design, Sources, Targets
-from .._engine.tiles import Layout, bucket, layout, tile_sizes
+from .._engine.exact import Design, Sources
+from .._engine.planning import MOST_COLUMNS
+from .._engine.tiles import Layout
 from .._kernels import Weighting
-from .._staging import Array, detach, each, namespace, staged, take, traced
-from .local import Care, Fit, Status, Window, fit_gradient, fit_targets
+from .._progress import progress
+from .._staging import Array, column_range, detach, each, finite_rows, namespace, traced
+from .._window import Window
+from .hybrid import Bulk, Plan, fit_planned
+from .local import Fit, Points, Status
+from .tiled import arranged, fit_tiled, spatial_order
+
+ALWAYS_EXACT = 5_000
+"""Up to this many rows the method "auto" is the exact one."""
 
 
-class Points(NamedTuple):
-    """Rows of X or targets, with what the basis gives there."""
+class Engine(NamedTuple):
+    """How concrete data is to be computed with."""
 
-    x: Array  # (m, d)
-    basis: Array  # (m, q)
-    slopes: Array | None = None  # D_x, (m, d, q): its presence asks for the gradient
-
-    def take(self, index: Array) -> "Points":
-        return jax.tree.map(lambda array: take(array, index), self)
+    method: str = "exact"
+    tolerance: float = 1e-3
+    mesh: Mesh | None = None
 
 
-class Smoother(NamedTuple):
-    """A design, and the way between its working units and the user's."""
+EXACT = Engine()
 
-    design: Design
-    order: Array  # the row of the data at each place in the design
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Smoother:
+    """The data in working units, and the way between those and the user's."""
+
+    data: Design  # in the user's order
     origin: Points  # subtracted before rounding to the working precision
     level: Array  # (k,) the design's y is (y − level) / spread
     spread: Array
     valid: Array  # False if traced data has missing values or negative weights
+    guide: Window | None  # the bandwidth, if it is known, for the spatial order
+    plan: Plan | None
+    engine: Engine = field(metadata={"static": True})
 
     @property
     def dtype(self) -> np.dtype:
-        return self.design.sources.x.dtype
+        return self.data.sources.x.dtype
+
+    @property
+    def large(self) -> bool:
+        """Whether this data is past the size where everything is done exactly."""
+        method = self.engine.method
+        return method == "lattice" or (method == "auto" and len(self.data.sources.x) > ALWAYS_EXACT)
+
+    @cached_property
+    def bulk(self) -> Bulk:
+        """What is known about large data."""
+        return Bulk(self.data, self.engine.tolerance, forced=self.engine.method == "lattice")
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The spatial order of the rows."""
+        x = self.data.sources.x
+        return spatial_order(x, self.guide) if self.plan is None else Layout(self.plan.order, len(x))
+
+    @cached_property
+    def design(self) -> Design:
+        """The data as the exact engine takes it."""
+        return arranged(self.data, self.layout)
 
     def response(self, column: Array) -> "Smoother":
         """The same smoother for one column of y."""
-        y = self.design.sources.y
+        y = self.data.sources.y
         xp = namespace(y, column)
         y, level, spread = (xp.asarray(a)[..., column, None] for a in (y, self.level, self.spread))
-        return self._replace(design=self.design.with_sources(y=y), level=level, spread=spread)
+        part = replace(self, data=self.data.with_sources(y=y), level=level, spread=spread)
+        if not self.large:
+            vars(part)["layout"] = self.layout
+        return part
 
 
 def prepare(
@@ -56,39 +95,52 @@ def prepare(
     dtype: np.dtype,
     window: Window | None,
     variance: Array | None = None,
+    engine: Engine | Plan = EXACT,
 ) -> Smoother:
-    """Sort, pad, standardise and cast the data.
+    """Standardise and cast the data.
 
     `window`, if known, guides the spatial order. `variance` is σ² at each row, for (6); the default is the
     greatest weight over the row's own.
     """
+    plan, engine = (engine, EXACT) if isinstance(engine, Plan) else (None, engine)
+    polynomial = degree == 0 or points.basis is points.x
     origin = Points(*(_origin(array, dtype) for array in points[:2]))
     x, basis = _rounded(points, origin, dtype)[:2]
     if degree == 0:
         basis = basis[:, :1]
-    rows = layout(x, bucket(len(x)), _guide(window, x))
+    if plan is not None:
+        plan = replace(plan, lattice=replace(plan.lattice, origin=plan.lattice.origin - origin.x[0]))
 
-    xp = namespace(y, weights)
-    y, weights = (a.astype(dtype) if xp is not np else a for a in (y, weights))
-    weights = weights / detach(weights.max())
-    # Any level and spread give the same fit, so they need no derivatives.
-    fixed, present = detach(y), detach(weights)[:, None] > 0
-    low, high = xp.where(present, fixed, xp.inf).min(0), xp.where(present, fixed, -xp.inf).max(0)
-    level = xp.clip(xp.where(present, fixed, 0).sum(0) / present.sum(dtype=y.dtype), low, high)
-    spread = xp.where(high > low, high - low, 1)
-    y = ((y - level[None]) / spread[None]).astype(dtype)
-
-    sources = Sources(
-        *map(rows.arrange, (x, basis, y)),
-        rows.pad_zero(weights.astype(dtype)),
-        np.arange(len(rows.index), dtype=np.int32),
-        None if variance is None else rows.pad_zero((weights * variance).astype(dtype)),
-    )
-    limits = detach(namespace(basis).stack([basis.min(0), basis.max(0)]))
+    y, weights = (a.astype(dtype) if traced(y, weights) else a for a in (y, weights))
+    greatest = detach(weights.max())
+    weights = weights / greatest if traced(weights) or greatest != 1 else weights
+    y, level, spread = _standardised(y, detach(weights))
+    noise = None if variance is None else (weights * variance).astype(dtype)
+    sources = Sources(x, basis, y.astype(dtype, copy=False), weights.astype(dtype, copy=False), None, noise)
     valid = namespace(x, basis, weights).asarray(True)
     for array in filter(traced, (x, basis, weights)):
         valid &= namespace(array).isfinite(array).all() & ((array >= 0).all() if array is weights else True)
-    return Smoother(Design(sources, kernel, limits, degree), rows.index, origin, level, spread, valid)
+    data = Design(sources, kernel, column_range(detach(basis)), degree, polynomial, engine.mesh)
+    smoother = Smoother(data, origin, level, spread, valid, window, plan, engine)
+    if traced(smoother):
+        _ = smoother.design  # If first needed inside a loop, it would be traced there and could not be kept.
+    return smoother
+
+
+def _standardised(y: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """y with mean 0 and range 1, its mean and its range. Any would give the same fit, so they are constants."""
+    xp, fixed = namespace(y, weights), detach(y)
+    if xp is np:
+        fixed = fixed if weights.min() > 0 else fixed[weights > 0]
+        (low, high), mean = column_range(fixed), np.einsum("ij->j", fixed) / len(fixed)
+    else:
+        present = weights[:, None] > 0
+        low, high = xp.where(present, fixed, xp.inf).min(0), xp.where(present, fixed, -xp.inf).max(0)
+        mean = xp.where(present, fixed, 0).sum(0) / present.sum(dtype=y.dtype)
+    level, spread = xp.clip(mean, low, high), xp.where(high > low, high - low, 1)
+    y = y - level[None]
+    y /= spread[None]
+    return y, level, spread
 
 
 def _origin(array: Array, dtype: np.dtype) -> np.ndarray:
@@ -106,74 +158,53 @@ def _rounded(points: Points, origin: Points, dtype: np.dtype) -> Points:
         return array.astype(dtype, copy=False)
 
     slopes = None if points.slopes is None else points.slopes.astype(dtype)
-    return Points(cast(points.x, origin.x), cast(points.basis, origin.basis), slopes)
+    x = cast(points.x, origin.x)
+    return Points(x, x if points.basis is points.x else cast(points.basis, origin.basis), slopes)
 
 
-def _guide(window: Window | None, x: Array) -> Array | None:
-    """1/h for the spatial order, unless that would turn a sort of concrete rows into a traced one."""
-    if window is None or window.whitening is not None or window.precision.ndim > 1:
-        return None
-    return None if traced(window) and not traced(x) else window.precision.astype(x.dtype)
+def evaluate(
+    smoother: Smoother, points: Points, window: Window, extra: str | None = None, *, passing: bool = False
+) -> Fit:
+    """Fit at the points. The estimate is not masked where the status is bad.
 
-
-def evaluate(smoother: Smoother, points: Points, window: Window, extra: str | None = None) -> Fit:
-    """Fit at the points. The estimate is not masked where the status is bad."""
+    A `passing` window is one that is tried at a few targets, and not worth preparing the whole data for.
+    """
     if len(points.x) == 0:
         one = jax.tree.map(lambda array: np.zeros((1, *array.shape[1:])), points)
-        fit = evaluate(smoother, one, Window(np.zeros(one.x.shape[1])), extra)
+        fit = evaluate(smoother, one, Window(np.zeros(one.x.shape[1])), extra, passing=True)
         return jax.tree.map(lambda array: array[:0], fit)
-    design, dtype = smoother.design, smoother.dtype
-    points, window = _rounded(points, smoother.origin, dtype), window.astype(dtype)
-    if design.degree == 0:
+    points, window = _rounded(points, smoother.origin, smoother.dtype), window.astype(smoother.dtype)
+    known = finite_rows(points.x)
+    if points.basis is not points.x:
+        known = known & finite_rows(points.basis)
+    if smoother.data.degree == 0:
         points = Points(points.x, *jax.tree.map(lambda a: a[..., :1], points[1:]))
-    xp = namespace(points)
-    known = xp.isfinite(points.x).all(1) & xp.isfinite(points.basis).all(1)
     if traced(known) or not known.all():
-        points = points._replace(x=xp.where(known[:, None], points.x, 0))
-        points = points._replace(basis=xp.where(known[:, None], points.basis, 0))
+        x, basis = (namespace(known, a).where(known[:, None], a, 0) for a in points[:2])
+        points = Points(x, basis, points.slopes)
 
-    count = len(known)
-    size = bucket(count) if staged(smoother, points, window) else _chunk_size(design, count)
-    rows = layout(points.x, -(-count // size) * size, _guide(window, points.x))
-    parts = [
-        _fit_chunk(
-            design, points, known, window, extra, Layout(rows.index[start : start + size], count - start)
+    if smoother.plan is not None:
+        fit = fit_planned(smoother.data, smoother.design, smoother.plan, points, known, window, extra)
+    elif smoother.large and points.x.shape[1] <= MOST_COLUMNS and window.precision.ndim == 1:
+        fit = smoother.bulk.fit(points, known, window, extra, passing)
+    else:
+        fit = fit_tiled(smoother.design, points, known, window, extra)
+    usable = smoother.valid & window.usable()
+    if traced(usable, known) or not (known.all() and usable.all()):
+        fit = fit._replace(
+            status=namespace(fit, usable).where(usable & known, fit.status, Status.INVALID.value)
         )
-        for start in range(0, count, size)
-    ]
-    xp, inverse = namespace(parts, smoother, window), rows.inverse()
-    fit = jax.tree.map(lambda *pieces: take(xp.concatenate(pieces), inverse), *parts)
-
-    usable = xp.asarray(known) & smoother.valid & window.usable()
-    return _in_user_units(fit, smoother)._replace(status=xp.where(usable, fit.status, Status.INVALID.value))
-
-
-def _chunk_size(design: Design, count: int) -> int:
-    """Targets per call: few enough to bound memory, and where possible a size that is already compiled."""
-    sources = design.sources
-    terms = monomials.count(sources.basis.shape[1], design.degree)
-    affordable = bucket(2**23 // (terms * (terms + sources.y.shape[1])))
-    size = min(tile_sizes().chunk, affordable)
-    return size if count > 4 * size else min(size, len(sources.x))
-
-
-def _fit_chunk(
-    design: Design, points: Points, known: Array, window: Window, extra: str | None, rows: Layout
-) -> Fit:
-    x, basis, slopes = points.take(rows.index)
-    live = rows.arrange(known) & (np.arange(len(x)) < rows.rows)
-    targets = Targets(x, basis, np.full(len(x), -1, np.int32), live)
-    if window.precision.ndim > 1:
-        window = window._replace(precision=rows.arrange(window.precision))
-    if slopes is not None:
-        return Care()(fit_gradient, design, targets, window, slopes)
-    return Care()(fit_targets, design, targets, window, extra=extra)
+    return _in_user_units(fit, smoother)
 
 
 def _in_user_units(fit: Fit, smoother: Smoother) -> Fit:
     xp = namespace(fit, smoother)
-    level, spread = (a[None].astype(smoother.dtype) if xp is not np else a[None] for a in smoother[3:5])
-    fit = fit._replace(estimate=fit.estimate * spread + level)
+    level, spread = (
+        a[None].astype(smoother.dtype) if xp is not np else a[None] for a in (smoother.level, smoother.spread)
+    )
+    estimate = fit.estimate * spread
+    estimate += level
+    fit = fit._replace(estimate=estimate)
     if fit.coefficients is not None:
         slopes = fit.coefficients[:, 1:] * spread[None]
         fit = fit._replace(coefficients=xp.concatenate([fit.estimate[:, None], slopes], axis=1))
@@ -185,9 +216,14 @@ def by_response(
 ) -> Any:
     """Stack `function(smoother of one response, its item)` along a new first axis."""
     columns = np.arange(len(smoother.level))
-    return each(
-        lambda item: function(smoother.response(item[0]), item[1]), (columns, items), smoother, *context
-    )
+    with progress("responses", "responses", len(columns)) as advance:
+
+        def one(item: tuple[Array, Any]) -> Any:
+            result = function(smoother.response(item[0]), item[1])
+            advance(1)
+            return result
+
+        return each(one, (columns, items), smoother, *context)
 
 
 def fit_by_response(

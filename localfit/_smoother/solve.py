@@ -1,6 +1,11 @@
-"""The weighted least-squares problem (3) at one target, from its normal equations (4)."""
+"""The weighted least-squares problem (3) at one target, from its normal equations (4).
+
+There is no LAPACK here, so that the solve vectorises over targets. A small system is spelt out in scalars:
+under `vmap` each is then a vector over targets, which runs twenty times faster than a stack of matrices.
+"""
 
 import operator
+from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,6 +15,8 @@ from jax import lax
 
 from .._staging import Array
 
+_SPELT_OUT = 10
+
 _RANK_TOLERANCE = {"float64": 1e-12, "float32": 4e-6}
 """The share of a column's square that must be its own, beyond rounding noise, for it to count."""
 
@@ -18,56 +25,110 @@ REMOTE = 1e12
 
 
 class Factor(NamedTuple):
-    """A rank-aware factorisation of a Gram matrix M = XᵀWX, whose generalised inverse is RᵀR."""
+    """A rank-aware factorisation of a Gram matrix M = XᵀWX."""
 
-    gram: Array
-    root: Array  # R, with zero rows for dropped columns
+    solve: Callable[[Array], Array]  # M⁻ · a vector, differentiated implicitly
     rank: Array
     spans: Array  # whether the target's own row lies in the row space of M
 
-    def solve(self, right: Array) -> Array:
-        """M⁻ · right, differentiated implicitly rather than through the factorisation."""
-        return lax.custom_linear_solve(
-            lambda x: _apply(self.gram, x),
-            right,
-            lambda _, b: _apply(self.root.T, _apply(self.root, b)),
-            symmetric=True,
+
+def factorise(gram: Array, row: Array, places: np.ndarray | None = None) -> Factor:
+    """Orthogonalise the columns in turn, dropping each that the earlier ones explain. No ridge is added.
+
+    `row` is the design's row at the target itself. With `places`, the matrix is `gram[places]`.
+    """
+    if places is None:
+        gram, places = gram.ravel(), np.arange(gram.size).reshape(gram.shape)
+    return (_in_scalars if len(row) <= _SPELT_OUT else _in_arrays)(gram, places, lax.stop_gradient(row))
+
+
+def _judge(direction: Array, pivot: Array, diagonal: Array, row: Array) -> tuple[Array, Array]:
+    """1/pivot, or 0 to drop a column; and whether the target's row can do without what is dropped."""
+    # Rounding errors in the pivot grow with the multiples of other columns taken from this one.
+    squares = [entry * entry for entry in direction] if isinstance(direction, list) else direction * direction
+    noise = _RANK_TOLERANCE[pivot.dtype.name] * dot(squares, diagonal)
+    keep, stray = pivot > noise + float(jnp.finfo(pivot.dtype).tiny) ** 0.8, dot(direction, row)
+    return keep.astype(pivot.dtype) / lax.select(keep, pivot, jnp.ones_like(pivot)), keep | (
+        stray * stray * diagonal[0] <= 30 * noise
+    )
+
+
+def _in_scalars(values: Array, places: np.ndarray, row: Array) -> Factor:
+    values = values[: places.max() + 1]
+    entries, fixed, row = _entries(values), _entries(lax.stop_gradient(values)), _entries(row)
+    diagonal, spans, rank = [fixed[i] for i in places.diagonal()], fixed[places[0, 0]] > 0, np.int32(0)
+    directions: list[list[Array]] = []
+    inverses: list[Array] = []
+
+    def coordinates(vector: list[Array]) -> list[Array]:
+        return [
+            dot(direction, vector) * inverse for direction, inverse in zip(directions, inverses, strict=True)
+        ]
+
+    def combination(shares: list[Array]) -> list[Array]:
+        return [dot(shares[i:], [direction[i] for direction in directions[i:]]) for i in range(len(shares))]
+
+    for j in range(len(row)):
+        column = [fixed[i] for i in places[j]]
+        direction = [*(-entry for entry in combination(coordinates(column))), 1.0]
+        inverse, spanned = _judge(direction, dot(direction, column), diagonal, row)
+        directions.append(direction)
+        inverses.append(inverse)
+        spans, rank = spans & spanned, rank + (inverse > 0).astype("int32")
+
+    def solve(right: Array) -> Array:
+        return jnp.stack(
+            lax.custom_linear_solve(
+                lambda x: [dot([entries[i] for i in line], x) for line in places],
+                _entries(right),
+                lambda _, b: combination(coordinates(b)),
+                symmetric=True,
+            )
         )
 
+    return Factor(solve, rank, spans)
 
-def factorise(gram: Array, row: Array) -> Factor:
-    """Orthonormalise the columns in turn, dropping each that the earlier ones explain. No ridge is added.
 
-    `row` is the design's row at the target itself. Written without LAPACK, so that it vectorises over
-    targets.
-    """
-    matrix, row = lax.stop_gradient((gram, row))
-    tolerance, tiny = _RANK_TOLERANCE[matrix.dtype.name], float(jnp.finfo(matrix.dtype).tiny) ** 0.8
-    diagonal = dot(matrix, np.eye(len(row), dtype=matrix.dtype))
-    columns = lax.iota("int32", len(row))
+def _in_arrays(values: Array, places: np.ndarray, row: Array) -> Factor:
+    gram, columns = values[places], lax.iota("int32", len(row))
+    matrix, diagonal = lax.stop_gradient((gram, values[places.diagonal()]))
 
     def orthogonalise(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         root, rank, spans = state
-        projection = _apply(root, matrix[j])
-        direction = jnp.where(columns == j, 1, -_apply(root.T, projection))
-        pivot = matrix[j, j] - dot(projection, projection)
-        # Rounding errors in the pivot grow with the multiples of other columns taken from this one.
-        noise = tolerance * dot(direction * direction, diagonal)
-        keep = pivot > noise + tiny
-        scaled = direction * jnp.where(keep, lax.rsqrt(pivot), 0)
-        spans &= keep | (dot(direction, row) ** 2 * matrix[0, 0] <= 30 * noise)
-        return jnp.where(columns[:, None] == j, scaled[None], root), rank + keep.astype("int32"), spans
+        projection = dot(root, matrix[j][None])
+        direction = jnp.where(columns == j, 1, -dot(root.T, projection[None]))
+        inverse, spanned = _judge(direction, matrix[j, j] - dot(projection, projection), diagonal, row)
+        root = jnp.where(columns[:, None] == j, direction[None] * jnp.sqrt(inverse), root)
+        return root, rank + (inverse > 0).astype("int32"), spans & spanned
 
     start = jnp.zeros_like(matrix), jnp.zeros_like(diagonal[0], "int32"), diagonal[0] > 0
-    return Factor(gram, *lax.fori_loop(jnp.int32(0), jnp.int32(len(row)), orthogonalise, start))
+    root, rank, spans = lax.fori_loop(jnp.int32(0), jnp.int32(len(row)), orthogonalise, start)
+
+    def solve(right: Array) -> Array:
+        return lax.custom_linear_solve(
+            lambda x: dot(gram, x[None]),
+            right,
+            lambda _, b: dot(root.T, dot(root, b[None])[None]),
+            symmetric=True,
+        )
+
+    return Factor(solve, rank, spans)
 
 
-def _apply(matrix: Array, vector: Array) -> Array:
-    return dot(matrix, vector[None])
+def _entries(array: Array) -> list[Array]:
+    axis = array.ndim - 1
+    return [lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis])]
 
 
 def dot(a: Array, b: Array) -> Array:
-    """The sum of products along the last axis; spelt out when short, so that XLA fuses it with its neighbours."""
-    if a.shape[-1] > 10:
-        return (a * b).sum(-1)
-    return reduce(operator.add, [a[..., i] * b[..., i] for i in range(a.shape[-1])])
+    """The sum of products along the last axis, or along two lists as far as the shorter goes."""
+    if not isinstance(a, list):
+        if a.shape[-1] > _SPELT_OUT:
+            return (a * b).sum(-1)
+        a, b = _entries(a), _entries(b)
+    return reduce(operator.add, map(_times, a, b))
+
+
+def _times(a: Array, b: Array) -> Array:
+    """The only Python floats here are the directions' leading ones."""
+    return b if isinstance(a, float) else a if isinstance(b, float) else a * b

@@ -3,8 +3,10 @@
 import jax
 import numpy as np
 
-from .local import Fit, Status, Window
-from .smoother import Points, Smoother, evaluate
+from .._window import Window
+from .local import Fit, Points, Status
+from .nodes import term_count
+from .smoother import Smoother, evaluate
 
 _DOUBLINGS = 100
 
@@ -17,23 +19,26 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
     for a target far outside the data, near the global fit's.
     """
     fit = evaluate(smoother, points, window, extra)
+    if points.slopes is None and not fit.status.any():
+        return fit
+
+    def probe(index: np.ndarray, factor: float) -> Fit:
+        at = points._replace(slopes=None).take(index)
+        return evaluate(smoother, at, _widened(window, factor), "variance", passing=True)
+
     failed = (fit.status == Status.UNIDENTIFIED) | (fit.status == Status.EMPTY)
-    if points.slopes is not None and len(points.x):
+    if points.slopes is not None:
         # A window that holds the target's own row alone gives its value, but no slope.
-        terms = evaluate(smoother, points.take(np.arange(1))._replace(slopes=None), _widened(window, 0)).rank
-        failed |= (fit.status == Status.OK) & (fit.rank < terms)
+        short = (fit.status == Status.OK) & (fit.rank < term_count(smoother.data))
+        if short.any():
+            failed |= short & (fit.rank < probe(np.flatnonzero(short)[:1], 0).rank)
     pending = np.flatnonzero(failed)
     if len(pending) == 0:
         return fit
 
-    def probe(index: np.ndarray, factor: float) -> Fit:
-        return evaluate(
-            smoother, points._replace(slopes=None).take(index), _widened(window, factor), "variance"
-        )
-
     widest = probe(pending, 0)
     assert widest.variance is not None
-    weights = np.asarray(smoother.design.sources.weight)
+    weights = smoother.data.sources.weight
     allowed = np.maximum(1 / weights[weights > 0].mean(), 4 * widest.variance)
     hopeless, rank = widest.status != Status.OK, widest.rank
     for factor in [*0.5 ** np.arange(_DOUBLINGS), 0]:
@@ -42,7 +47,7 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
         good |= factor == 0
         if good.any():
             index = pending[good]
-            refit = evaluate(smoother, points.take(index), _widened(window, factor), extra)
+            refit = evaluate(smoother, points.take(index), _widened(window, factor), extra, passing=True)
             marks = np.where(hopeless[good], Status.REDUCED.value, Status.WIDENED.value)
             for whole, part in zip(*map(jax.tree.leaves, (fit, refit._replace(status=marks))), strict=True):
                 whole[index] = part

@@ -123,7 +123,10 @@ def test_useless_columns():
 
 def test_a_weight_counts_a_row_that_many_times():
     weights = np.array([1, 2, 0, 1, 1, 1, 3, 1, 1, 0])
-    weighted, repeated = lf.fit(X, BENT, 1, weights=weights), lf.fit(X.repeat(weights), BENT.repeat(weights), 1)
+    weighted, repeated = (
+        lf.fit(X, BENT, 1, weights=weights),
+        lf.fit(X.repeat(weights), BENT.repeat(weights), 1),
+    )
     assert_allclose(weighted.fitted, repeated.predict(X))
 
 
@@ -131,7 +134,9 @@ def test_frames_are_matched_by_name():
     x, y = reference.sample(0)
     frame = pd.DataFrame(x, columns=["a", "b"])
     model = lf.fit(frame, y, {"b": 0.3, "a": 0.1})
-    assert_allclose(model.predict(frame.assign(c="text")[["c", "b", "a"]]), reference.smooth(x, y, x, [0.1, 0.3]))
+    assert_allclose(
+        model.predict(frame.assign(c="text")[["c", "b", "a"]]), reference.smooth(x, y, x, [0.1, 0.3])
+    )
 
 
 @pytest.mark.parametrize("bad", [np.nan, None, np.inf])
@@ -139,7 +144,7 @@ def test_frames_are_matched_by_name():
 def test_missing_values_are_named_or_dropped(name, bad):
     data = {"X": list(X), "y": list(BENT), "weights": [1] * 10}
     data[name][3] = data[name][7] = bad
-    with pytest.raises(ValueError, match=f"{name} has missing.*: 2.*missing=\"drop\""):
+    with pytest.raises(ValueError, match=f'{name} has missing.*: 2.*missing="drop"'):
         lf.fit(**data, bandwidth=1)
     fitted, kept = lf.fit(**data, bandwidth=1, missing="drop").fitted, ~np.isin(X, [3, 7])
     assert np.isnan(fitted[~kept]).all()

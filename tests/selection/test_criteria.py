@@ -12,7 +12,9 @@ H = np.array([0.15, 0.25])
 
 def test_leave_one_out_equals_refitting_without_each_row():
     weights = np.random.default_rng(0).uniform(0.2, 3, len(X))
-    assert_allclose(lf.cv_error(X, Y + 3, H, weights=weights), reference.cv_error(X, Y + 3, H, weights=weights))
+    assert_allclose(
+        lf.cv_error(X, Y + 3, H, weights=weights), reference.cv_error(X, Y + 3, H, weights=weights)
+    )
 
 
 def test_leave_one_out_is_right_where_a_row_outweighs_all_others():

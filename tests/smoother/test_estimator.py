@@ -122,10 +122,18 @@ def test_failed_windows_are_nan_with_their_status():
     x = np.arange(10.0)
     fit = lf.local_fit(x, 2 * x + 1, [4.0, 4.5, 4.1, 50, np.nan], 0.6, kernel="epanechnikov")
     assert_allclose(fit.estimate, [9, 10, np.nan, np.nan, np.nan])
-    assert [lf.Status(int(code)).name for code in fit.status] == ["OK", "OK", "UNIDENTIFIED", "EMPTY", "INVALID"]
+    assert [lf.Status(int(code)).name for code in fit.status] == [
+        "OK",
+        "OK",
+        "UNIDENTIFIED",
+        "EMPTY",
+        "INVALID",
+    ]
 
 
 def test_rse_is_equation_17():
     assert_allclose(lf.rse(Y + 0.1, Y), 0.1 * np.sqrt(len(Y)) / np.linalg.norm(Y))
-    assert_allclose(lf.rse(1e200 * np.array([[3, 1], [4.5, 0]]), 1e200 * np.array([[3, 1], [4, 0]])), [0.1, 0])
+    assert_allclose(
+        lf.rse(1e200 * np.array([[3, 1], [4.5, 0]]), 1e200 * np.array([[3, 1], [4, 0]])), [0.1, 0]
+    )
     assert lf.rse(np.zeros(3), np.zeros(3)) == 0

@@ -17,7 +17,9 @@ H = np.array([0.2, 0.3])
 
 def total(p, kernel="gaussian"):
     basis = jax.tree_util.Partial(lambda a, x: jnp.array([jnp.sin(a * x[0]), x[1]]), p["a"])
-    return jnp.sin(lf.smooth(p["x"], p["y"], p["q"], p["h"], basis=basis, weights=p["w"], kernel=kernel)).sum()
+    return jnp.sin(
+        lf.smooth(p["x"], p["y"], p["q"], p["h"], basis=basis, weights=p["w"], kernel=kernel)
+    ).sum()
 
 
 @pytest.mark.parametrize(("mode", "h"), [(jax.grad, H), (jax.jacfwd, H), (jax.grad, [[0.3, 0.1], [0, 0.2]])])
@@ -84,7 +86,9 @@ def test_the_selected_bandwidth_is_differentiated_implicitly():
     value, gradient = jax.jit(jax.value_and_grad(chosen))(point)
     direction = np.random.default_rng(0).normal(size=point.shape) * np.repeat([0.05, 1], 60)
     assert_allclose(value, chosen(point), rtol=1e-4)
-    assert_allclose(gradient @ direction, reference.central_difference(chosen, point, direction, 3e-3), rtol=0.02)
+    assert_allclose(
+        gradient @ direction, reference.central_difference(chosen, point, direction, 3e-3), rtol=0.02
+    )
 
 
 def test_selection_can_be_vmapped():

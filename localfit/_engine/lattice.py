@@ -1,0 +1,188 @@
+"""The lattice engine: rows are spread onto a grid, where the kernel sums are convolutions.
+
+Spreading is the transpose of cubic Lagrange interpolation. So summing a smooth function over the nodes, with
+the spread weights, is summing its interpolant over the rows.
+"""
+
+import operator
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .. import _monomials as monomials
+from .._kernels import Weighting
+from .._staging import Array
+from .._window import Window
+
+_LAGRANGE = np.array([[-1, 3, -3, 1], [3, -6, 3, 0], [-2, -3, 6, -1], [0, 6, 0, 0]]) / 6
+"""The coefficients of t³, t², t and 1 in the weights of the nodes at −1, 0, 1 and 2."""
+
+_LONGEST_PRODUCT = 1024
+"""Along a longer axis a transform is cheaper than a matrix."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Lattice:
+    """A regular grid with an even number of nodes along each axis. It spans all but its outermost cells."""
+
+    origin: Array  # (d,) the first node
+    spacing: Array
+    shape: tuple[int, ...] = field(metadata={"static": True})
+
+    @property
+    def low(self) -> Array:
+        return self.origin + self.spacing
+
+    @property
+    def high(self) -> Array:
+        return self.origin + self.spacing * (np.array(self.shape, self.spacing.dtype) - 2)
+
+    @property
+    def coarser(self) -> "Lattice":
+        """The lattice of every other node, extended so that it spans all of this one's."""
+        return Lattice(
+            self.origin - 2 * self.spacing, 2 * self.spacing, tuple(g // 2 + 3 for g in self.shape)
+        )
+
+    def locate(self, x: Array) -> tuple[Array, Array]:
+        """The first of each point's four nodes along each axis, and how far it lies past the second.
+
+        A point that is not spanned is moved to the edge.
+        """
+        sizes = np.array([self.shape], x.dtype)
+        place = (x - self.origin[None]) * (1 / self.spacing)[None]
+        place = jnp.where(place >= 1, jnp.minimum(place, sizes - 2), 1)
+        cell = lax.stop_gradient(jnp.minimum(jnp.floor(place), sizes - 3))
+        return cell.astype("int32") - 1, place - cell
+
+
+def within(x: Array, low: Array, high: Array) -> Array:
+    """Which points lie in a box."""
+    return reduce(operator.and_, [(x[:, j] >= low[j]) & (x[:, j] <= high[j]) for j in range(x.shape[1])])
+
+
+def _weights(fraction: Array) -> Array:
+    """Those of the four nodes, (rows, 4)."""
+    powers = _LAGRANGE.astype(fraction.dtype)[:, None]
+    return reduce(lambda total, coefficients: total * fraction[:, None] + coefficients, powers)
+
+
+def _folded(grid: Array, first: Array) -> tuple[Array, Array]:
+    """With the channels folded into the last axis, a stencil is a few contiguous runs."""
+    steps = np.array([[1] * (grid.ndim - 2) + [grid.shape[-1]]], np.int32)
+    return grid.reshape(*grid.shape[:-2], -1), first * steps
+
+
+def spread(lattice: Lattice, grid: Array, x: Array, values: Array) -> Array:
+    """Add `values`, (rows, c), to `grid`, (*shape, c). Rows that the lattice does not span are left out."""
+    (first, fraction), axes = lattice.locate(x), tuple(range(x.shape[1]))
+    updates = jnp.where(within(x, lattice.low, lattice.high)[:, None], values, 0)
+    for j in reversed(axes):
+        updates = (_weights(fraction[:, j])[:, :, None] * updates[:, None]).reshape(len(x), -1)
+    return lax.scatter_add(
+        *_folded(grid, first),
+        updates.reshape(len(x), *(4,) * (len(axes) - 1), -1),
+        lax.ScatterDimensionNumbers(tuple(j + 1 for j in axes), (), axes),
+        mode="promise_in_bounds",
+    ).reshape(grid.shape)
+
+
+def interpolate(lattice: Lattice, grid: Array, x: Array) -> Array:
+    """`grid`, (*shape, c), at the points: (rows, c)."""
+    (first, fraction), axes = lattice.locate(x), tuple(range(x.shape[1]))
+    values = lax.gather(
+        *_folded(grid, first),
+        lax.GatherDimensionNumbers(tuple(j + 1 for j in axes), (), axes),
+        (*(4,) * (len(axes) - 1), 4 * grid.shape[-1]),
+        mode="promise_in_bounds",
+    )
+    for j in axes:
+        weights, values = _weights(fraction[:, j]), values.reshape(len(x), 4, -1)
+        values = reduce(operator.add, [weights[:, i, None] * values[:, i] for i in range(4)])
+    return values
+
+
+def worst_nearby(grid: Array) -> Array:
+    """For the stencil that starts at each node, the greatest value on it."""
+    for axis, size in enumerate(grid.shape):
+        grid = reduce(jnp.maximum, [lax.slice_in_dim(grid, i, i + size - 3, axis=axis) for i in range(4)])
+    return grid
+
+
+def at_stencils(lattice: Lattice, grid: Array, x: Array) -> Array:
+    """`grid` at the first node of each point's stencil."""
+    return _lookup(grid, tuple(lattice.locate(x)[0].T))
+
+
+def _lookup(array: Array, index: Array) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def refine(grid: Array) -> Array:
+    """Interpolate a grid on `lattice.coarser`, (*shape, c), at the nodes of `lattice`."""
+    for axis, size in enumerate(grid.shape[:-1]):
+        a, b, c, d = (lax.slice_in_dim(grid, i, i + size - 3, axis=axis) for i in range(4))
+        pairs = jnp.stack([b, (9 * (b + c) - (a + d)) * (1 / 16)], axis + 1)
+        grid = pairs.reshape(*grid.shape[:axis], -1, *grid.shape[axis + 1 :])
+    return grid
+
+
+def coarsen(lattice: Lattice, grid: Array) -> Array:
+    """Spread the nodes of `lattice` onto `lattice.coarser`."""
+    coarse = jax.ShapeDtypeStruct((*lattice.coarser.shape, grid.shape[-1]), grid.dtype)
+    return jax.linear_transpose(refine, coarse)(grid)[0]
+
+
+def node_sums(
+    lattice: Lattice, grid: Array, kernel: Weighting, window: Window, unit: Array, order: int, power: int = 1
+) -> Array:
+    """Σ Kᵖᵒʷᵉʳ · (monomials of offset · unit) · channel at each node: (monomials · c, nodes)."""
+    channels = jnp.moveaxis(grid, -1, 0)
+    separable = kernel.separable(len(lattice.shape)) and window.whitening is None
+    method = _by_products if separable and max(lattice.shape) <= _LONGEST_PRODUCT else _by_transform
+    sums = method(lattice, channels, kernel, window, unit, order, power)
+    return jnp.concatenate([part.reshape(len(channels), -1) for part in sums])
+
+
+def _by_products(
+    lattice: Lattice, channels: Array, kernel: Weighting, window: Window, unit: Array, order: int, power: int
+) -> list[Array]:
+    """One matrix uᵃK(u) for each axis and exponent."""
+    sums: dict[tuple[int, ...], Array] = {(): channels}
+    product = partial(jnp.tensordot, axes=(2, -1), precision="highest")
+    for axis, size in reversed(list(enumerate(lattice.shape))):
+        offset = np.arange(1 - size, size, dtype=channels.dtype) * lattice.spacing[axis]
+        taps = kernel.about_zero(offset[:, None], Window(window.precision[axis, None])) ** power
+        index = lax.iota("int32", size)
+        toeplitz = index[None] - index[:, None] + (size - 1)
+        taps = monomials.evaluate(offset[None] * unit[axis], order) * taps[None]
+        matrices = jax.vmap(_lookup, (0, None))(taps, toeplitz)
+        # Each product takes the last axis and puts it first, so the axes end in the order they began.
+        sums = {
+            (a, *tail): part
+            for tail, values in sums.items()
+            for a, part in enumerate(product(matrices[: order - sum(tail) + 1], values))
+        }
+    return [jnp.moveaxis(sums[e], -1, 0) for e in monomials.exponents(len(lattice.shape), order)]
+
+
+def _by_transform(
+    lattice: Lattice, channels: Array, kernel: Weighting, window: Window, unit: Array, order: int, power: int
+) -> list[Array]:
+    """Any kernel and bandwidth matrix, by a Fourier transform that is padded so as not to wrap around."""
+    padded, axes = tuple(2 * size for size in lattice.shape), tuple(range(-len(lattice.shape), 0))
+    steps = [np.fft.fftfreq(size, -1 / size).astype(channels.dtype) for size in padded]
+    offset = (
+        jnp.stack(jnp.meshgrid(*steps, indexing="ij"), -1).reshape(-1, len(padded)) * lattice.spacing[None]
+    )
+    taps = kernel.about_zero(offset, window) ** power
+    taps = monomials.evaluate((offset * unit[None]).T, order) * taps[None]
+    spectrum = (
+        jnp.fft.rfftn(taps.reshape(-1, 1, *padded), axes=axes) * jnp.fft.rfftn(channels, padded, axes)[None]
+    )
+    return list(jnp.fft.irfftn(spectrum, padded, axes)[(..., *map(slice, lattice.shape))])

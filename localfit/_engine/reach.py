@@ -1,0 +1,59 @@
+"""Which rows matter to a few targets. With those picked out, the exact engine need not sort the rest."""
+
+from itertools import product
+
+import numpy as np
+
+from .._kernels import Weighting
+from .._window import Window
+from .planning import sample
+
+
+class Cells:
+    """The rows, filed in a coarse grid whose outermost cells are unbounded."""
+
+    def __init__(self, x: np.ndarray, weight: np.ndarray) -> None:
+        self.x, self.weight, some = x, weight, sample(x, 2048)
+        self.side = round(min(len(x) / 16, 2**16) ** (1 / x.shape[1])) + 2
+        low, width = some.min(0), np.ptp(some, axis=0)
+        self.low, self.density = low - width / 4, self.side / np.where(width > 0, 1.5 * width, 1)
+        self.cell = self._place(x[:, 0], 0)
+        for j in range(1, x.shape[1]):
+            self.cell *= self.side
+            self.cell += self._place(x[:, j], j)
+        delegates = np.full(self.side ** x.shape[1], -1)
+        delegates[self.cell] = np.arange(len(x))
+        self.delegates = delegates[delegates >= 0]
+
+    def _place(self, values: np.ndarray, column: int) -> np.ndarray:
+        place = values - self.low[column]
+        place *= self.density[column]
+        return np.clip(place, 0, self.side - 1, out=place).astype(np.intp)
+
+    def in_reach(self, targets: np.ndarray, kernel: Weighting, window: Window) -> np.ndarray:
+        """Indices that include every row that counts for a target, even with its own row left out."""
+        reach = kernel.reach(window)[None]
+        if kernel.gaussian:
+            reach = kernel.reach(window, self._least_decay(targets, window)[:, None])
+        ends = [
+            [self._place(end[:, j], j) + step for step, end in enumerate((targets - reach, targets + reach))]
+            for j in range(targets.shape[1])
+        ]
+        # Each box adds ±1 at its corners; running sums then count the boxes over each cell.
+        boxes = np.zeros((self.side + 1,) * len(ends), np.intp)
+        for corner in product((0, 1), repeat=len(ends)):
+            np.add.at(boxes, tuple(end[i] for end, i in zip(ends, corner, strict=True)), (-1) ** sum(corner))
+        for axis in range(len(ends)):
+            boxes = boxes.cumsum(axis)
+        return np.flatnonzero((boxes[(slice(-1),) * len(ends)] > 0).ravel()[self.cell])
+
+    def _least_decay(self, targets: np.ndarray, window: Window) -> np.ndarray:
+        """At least minus the log of the second greatest weight at each target."""
+        from scipy.spatial import KDTree  # It is slow to import, and most fits never come here.
+
+        rows = self.delegates[self.weight[self.delegates] > 0]
+        if len(rows) < 2:
+            return np.full(len(targets), np.inf)
+        tree = KDTree(window.scaled(self.x[rows] - self.low), balanced_tree=False, compact_nodes=False)
+        distance, nearest = tree.query(np.clip(window.scaled(targets - self.low), -1e100, 1e100), k=2)
+        return (distance**2 / 2 - np.log(self.weight[rows[nearest]])).max(1)

@@ -1,0 +1,63 @@
+"""The arguments that say how a fit is computed: `method`, `tolerance`, `devices` and `plan`."""
+
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from .._engine.devices import AXIS
+from .._engine.planning import MOST_COLUMNS
+from .._smoother.hybrid import Plan
+from .._smoother.smoother import EXACT, Engine
+from .arrays import Data
+from .bandwidth import PerTarget
+
+METHODS = ("auto", "exact", "lattice")
+
+
+def checked_engine(method: Any, tolerance: Any, devices: Any, columns: int) -> Engine:
+    """The settings of the model's engines."""
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, got {method!r}")
+    if method == "lattice" and columns > MOST_COLUMNS:
+        raise ValueError(
+            f"the lattice takes at most {MOST_COLUMNS} columns, and X has {columns}: use the exact engine"
+        )
+    if not isinstance(tolerance, Real) or not 0 < float(tolerance) < 1:
+        raise ValueError(f"tolerance is a share of sd(y), and must lie between 0 and 1, got {tolerance!r}")
+    return Engine(method, float(tolerance), checked_mesh(devices))
+
+
+def checked_mesh(devices: Any) -> Mesh | None:
+    """The devices as a mesh of one axis."""
+    if devices is None:
+        return None
+    listed = np.ravel(devices.devices if isinstance(devices, Mesh) else np.array(devices, object)).tolist()
+    if (
+        not listed
+        or not all(isinstance(each, jax.Device) for each in listed)
+        or len(set(listed)) < len(listed)
+    ):
+        raise ValueError(
+            f"devices must be a list of distinct devices, such as jax.devices(), got {devices!r}"
+        )
+    return Mesh(np.array(listed), (AXIS,))
+
+
+def checked_plan(plan: Any, data: Data, bandwidth: Any) -> Engine | Plan:
+    """The engine of a pure function."""
+    if plan is None:
+        return EXACT
+    if not isinstance(plan, Plan):
+        raise ValueError(f"plan must be None or the result of lf.plan(X, bandwidth), got {plan!r}")
+    if isinstance(bandwidth, PerTarget):
+        raise ValueError(
+            "a plan's lattice needs one bandwidth for all targets: leave out plan with PerTarget"
+        )
+    if (plan.rows, len(plan.lattice.shape)) != data.x.shape:
+        raise ValueError(
+            f"plan was made for X of shape {(plan.rows, len(plan.lattice.shape))}, but X has shape {data.x.shape}"
+        )
+    return plan

@@ -1,0 +1,272 @@
+"""The bandwidth search for large data.
+
+Which rows a lattice can score, and which rows the others need, depends on the bandwidth. So the search moves
+within a region for which that has been settled, and settles it anew when it comes to the region's edge. The
+data is spread once, unless the bandwidth becomes too narrow for that lattice.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._engine import planning
+from .._engine.devices import place
+from .._engine.lattice import Lattice, within
+from .._engine.tiles import tile_sizes
+from .._kernels import Weighting
+from .._progress import progress, tick
+from .._smoother.local import Care
+from .._smoother.smoother import Smoother
+from .._staging import Array, fetch
+from .._window import Window
+from .criteria import Criterion, Problem, Scoring, criterion_of
+from .descent import Box, Descent, descend
+from .parts import OnLattice, chunked, exactly, on_lattice, part_slopes, part_totals, thin_rows, with_kernel
+from .scan import gaussian_ratio, look_closer, scan, smooth, starts
+from .space import Search, Selection, box_of, report, window_at, with_shears
+from .survey import survey
+
+Parts = list[OnLattice | Problem]
+
+_NARROWER, _WIDER = np.log(1.6), np.log(2.5)
+"""How far a region extends from its middle."""
+
+_MOST_REGIONS = 25
+_PAIRS = 4e8
+"""Where more pairs than this would be visited, a subset of the rows is scored against all the data."""
+
+_LEAST_SUBSET, _GREATEST_SUBSET = 1536, 24_576
+_SCANNED_ROWS, _SUBSAMPLE, _PATCH = 36_864, 1536, 512
+
+
+def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
+    """As `select`, for one bandwidth."""
+    with progress("selecting a bandwidth", "trials"):
+        run = _Run(smoother, scoring, search)
+        best, total = min(
+            (run.descend(start, run.box) for start in run.starts()), key=lambda end: end[0].loss
+        )
+        if search.matrix and len(best.point) > 1:
+            best, total = run.descend(*with_shears(best.point, run.box))
+    return report(best, best.point, run.criterion.score(run.criterion.errors(total())), run.scales, search)
+
+
+class _Run:
+    """One search, and the lattice that it is using."""
+
+    def __init__(self, smoother: Smoother, scoring: Scoring, search: Search) -> None:
+        self.smoother, self.scoring, self.search, self.bulk = smoother, scoring, search, smoother.bulk
+        sources = smoother.data.sources
+        self.scales, self.kernel = survey(sources.x, sources.weight), smoother.data.kernel
+        self.width, self.box = self.scales.width, box_of(self.scales, search.bounds)
+        self.weight = sources.weight * self.scales.scored
+        self.criterion = criterion_of(smoother, scoring.criterion, sources.y, self.weight)
+        self.gridded = (
+            scoring.groups is None and len(self.width) <= planning.MOST_COLUMNS and sources.y.shape[1] <= 16
+        )
+        self.dense: OnLattice | None = None
+
+    def starts(self) -> list[np.ndarray]:
+        """One or two points to descend from."""
+        rows, columns = self.bulk.x.shape
+        ratio = gaussian_ratio(self.kernel, columns)
+        if not self.gridded:
+            some = planning.sample(np.flatnonzero(self.scales.scored), _SUBSAMPLE)
+            problem, scales = self._alone(some), survey(self.bulk.x[some], self.weight[some])
+            seen = scan(problem, scales._replace(width=self.width), self.box)
+            best = starts(problem, seen, self.width, self.box)[0][0]
+            return [self.box.clip(best + np.log(len(some) / rows) / (columns + 4) * (best < ratio - 0.5))]
+
+        # A Gaussian stands in for any kernel here, as it needs the fewest nodes.
+        lattice = self._first_lattice()
+        self._spread(lattice)
+        assert self.dense is not None
+        part = self.dense
+        if rows > 2 * _SCANNED_ROWS:
+            some = planning.sample(np.arange(rows), _SCANNED_ROWS)
+            part = on_lattice(part.spread, self.bulk, self.weight, some, self._criterion(some))
+        part = with_kernel(part, Weighting("gaussian"))
+        box = Box(self.box.low - ratio, self.box.high - ratio)
+        finest = np.log(1.5 * lattice.spacing / self.width)
+        best = _best_on_lines(partial(self._losses, [part]), box.clip(0 * finest), box.clip(finest), 9)[0]
+        return [self.box.clip(point + ratio) for point in [best, *self._finer_start(best, finest, box)]]
+
+    def _first_lattice(self) -> Lattice:
+        """Fine enough for the bandwidth that a fairly wiggly surface would have, over all but stray rows."""
+        rows, columns = self.bulk.x.shape
+        nodes = {1: min(rows / 2, 16_000), 2: 10.8 * rows ** (1 / 4.3), 3: min(rows, 2e5) ** (1 / 3)}[columns]
+        some = np.sort(planning.sample(self.bulk.x, 2048), axis=0)
+        low, high = some[len(some) // 500], some[-1 - len(some) // 500]
+        box = np.clip([low - (high - low) / 4, high + (high - low) / 4], *self.bulk.extent)
+        return planning.cover(box[0], box[1], nodes / np.where(box[1] > box[0], box[1] - box[0], np.inf))
+
+    def _finer_start(self, best: np.ndarray, finest: np.ndarray, box: Box) -> list[np.ndarray]:
+        """Structure too fine for the first lattice shows in a small patch of neighbouring rows."""
+        x, some = self.bulk.x, planning.sample(self.bulk.x, 2048)
+        # The patch is around a row from the middle of the data, or of one of its clusters.
+        centre = some[np.argmin(abs((some - np.median(some, axis=0)) / self.width).max(1))]
+        radius = np.sort(abs((some - centre) / self.width).max(1))[
+            min(2 * _PATCH * len(some) // len(x) + 2, len(some) - 1)
+        ]
+        near = np.flatnonzero(within(x, centre - radius * self.width, centre + radius * self.width))
+        near = near[np.argsort(abs((x[near] - centre) / self.width).max(1), kind="stable")[:_PATCH]]
+        near = near[self.weight[near] > 0]
+        if len(near) < 64:
+            return []
+        side = np.log(np.maximum(np.ptp(x[near], axis=0) / self.width, 1e-12))
+        narrowest = box.clip(np.minimum(side - np.log(len(near)) / len(side) + 0.3, best))
+        problem = self._alone(near)
+        losses = partial(
+            self._losses, [replace(problem, design=replace(problem.design, kernel=Weighting("gaussian")))]
+        )
+        if (narrowest > finest).all():
+            return []
+        line = np.linspace(box.clip(np.minimum(side, best)), narrowest, 5)
+        if min(losses(line)) > (rival := losses(best[None])[0]) - 0.05:
+            return []
+        point, loss = _best_on_lines(losses, box.clip(side), narrowest, 7)
+        return [point] if loss < rival - 0.05 and (point < finest).any() else []
+
+    def _alone(self, rows: np.ndarray) -> Problem:
+        """The problem of these rows, as if there were no others."""
+        groups = None if self.scoring.groups is None else self.scoring.groups[rows]
+        scoring, bulk = self.scoring._replace(groups=groups), self.bulk.subset(rows)
+        return exactly(bulk, scoring, np.arange(len(rows)), self.weight[rows], None, self._criterion(rows))
+
+    def _criterion(self, rows: np.ndarray) -> Criterion:
+        return criterion_of(
+            self.smoother, self.scoring.criterion, self.smoother.data.sources.y[rows], self.weight[rows]
+        )
+
+    def _spread(self, lattice: Lattice) -> None:
+        spread = self.bulk.spread(lattice)
+        if self.dense is None:
+            self.dense = on_lattice(spread, self.bulk, self.weight, slice(None), self.criterion)
+        else:
+            self.dense = replace(self.dense, spread=place(self.bulk.design.mesh, spread))
+
+    def _losses(self, parts: Parts, points: np.ndarray) -> np.ndarray:
+        criterion = parts[0].criterion
+        return np.array([criterion.loss(criterion.errors(self._totals(parts, point))) for point in points])
+
+    def _totals(self, parts: Parts, point: np.ndarray) -> Array:
+        tick()
+        window = window_at(point.astype(self.width.dtype), self.width)
+        return sum(Care(slack=0.02)(part_totals, part, window) for part in parts)
+
+    def descend(self, start: np.ndarray, box: Box) -> tuple[Descent, Callable[[], np.ndarray]]:
+        """Descend through as many regions as it takes. Also gives a way to get the totals at the end."""
+        point, search = start.astype(self.width.dtype), self.search
+        path, losses = list[Array](), list[Array]()
+        for _ in range(_MOST_REGIONS):
+            region = self._region(point, box)
+            parts = self._parts(point, region)
+            if not smooth(self.kernel) and len(point) == len(self.width):
+                radius = np.full_like(point, _NARROWER)
+                point = look_closer(partial(self._losses, parts), point, radius, region, np.int32(2))
+            objective = partial(_objective, parts, [Care() for _ in parts], self.width)
+            pure = jax.tree_util.Partial(_pure_loss, parts, self.width)
+            run = descend(objective, pure, point, region, search.optimizer, search.max_steps, np.True_)
+            path, losses = (
+                [*path[:-1], *run.path[: run.steps + 1]],
+                [*losses[:-1], *run.losses[: run.steps + 1]],
+            )
+            point, edges = run.point, zip(region, box, strict=True)
+            stopped = any(((abs(point - edge) < 0.02) & (edge != end)).any() for edge, end in edges)
+            if not stopped or len(path) > search.max_steps:
+                break
+        steps = min(len(path) - 1, search.max_steps)
+        kept = np.minimum(np.arange(search.max_steps + 1), steps) + len(path) - 1 - steps
+        whole = run._replace(path=np.array(path)[kept], losses=np.array(losses)[kept], steps=np.int32(steps))
+        return whole._replace(converged=run.converged & (not stopped)), partial(self._totals, parts, point)
+
+    def _region(self, point: np.ndarray, box: Box) -> Box:
+        columns = len(self.width)
+        if not self.gridded:
+            return box
+        wide = point[:columns] > gaussian_ratio(self.kernel, columns) - 1
+        low = np.where(wide, np.minimum(point[:columns] - _NARROWER, 0), point[:columns] - _NARROWER)
+        high = np.where(wide, np.inf, point[:columns] + _WIDER)
+        # A shear may move as far as makes the window half as sharp again along its column.
+        sharpness, (i, j) = window_at(point, self.width).sharpness * self.width, np.tril_indices(columns, -1)
+        turn = np.maximum(sharpness[j], 1) * np.exp(point[i]) if len(point) > columns else np.zeros(0)
+        ends = np.append(low, point[columns:] - turn), np.append(high, point[columns:] + turn)
+        return Box(*(box.clip(end).astype(point.dtype) for end in ends))
+
+    def _parts(self, point: np.ndarray, region: Box) -> Parts:
+        """The lattice for the rows that it can score in this region, and the exact engine for the others."""
+        columns, rest, parts = len(self.width), self.scales.scored, Parts()
+        narrow = point.copy()
+        narrow[:columns] = (point + region.low)[:columns] / 2
+        window = window_at(narrow, self.width)
+        if self.gridded and self._lattice_suits(window):
+            assert self.dense is not None
+            thin = np.asarray(thin_rows(self.dense, window))[: len(rest)] & rest
+            weight = chunked(self.weight * ~thin, tile_sizes().rows)
+            parts.append(replace(self.dense, weight=place(self.bulk.design.mesh, weight)))
+            rest = thin
+        if len(rows := np.flatnonzero(rest)):
+            widest = window_at(region.high, self.width) if len(point) == columns else None
+            pairs = planning.pairs_per_target(
+                self.bulk.x, self.bulk.x[planning.sample(rows, 32)], self.kernel, window
+            )
+            some = planning.sample(rows, int(np.clip(_PAIRS / pairs, _LEAST_SUBSET, _GREATEST_SUBSET)))
+            weight = self.weight[some] * (self.weight[rows].sum() / self.weight[some].sum())
+            parts.append(exactly(self.bulk, self.scoring, some, weight, widest, self.criterion))
+        return parts
+
+    def _lattice_suits(self, window: Window) -> bool:
+        """Whether the lattice in use, or else a finer one, resolves this window at a fair cost."""
+        density = (
+            window.sharpness
+            * planning.roughness(self.kernel)
+            * (1 + 0.2 * max(self.bulk.design.degree - 1, 0))
+        )
+        if (
+            self.dense is not None
+            and (np.asarray(self.dense.spread.lattice.spacing) * density <= 1 / 1.5).all()
+        ):
+            return True
+        lattice = self.bulk.lattice(window, 2.3 * density)
+        if self.bulk.cost(lattice) > 2 * _PAIRS or self.bulk.saving(lattice, window, None, self.bulk.x) < 0:
+            return False
+        self._spread(lattice)
+        return True
+
+
+def _objective(parts: Parts, cares: list[Care], width: np.ndarray, point: np.ndarray) -> tuple[Array, Array]:
+    results = [care(part_slopes, part, width, point) for part, care in zip(parts, cares, strict=True)]
+    return fetch(_loss_and_gradient(parts[0].criterion, *map(sum, zip(*results, strict=True))))
+
+
+@jax.jit
+def _loss_and_gradient(criterion: Criterion, totals: Array, slopes: Array) -> tuple[Array, Array]:
+    loss, weights = jax.value_and_grad(lambda totals: criterion.loss(criterion.errors(totals)))(totals)
+    return loss, (weights[:, None] * slopes).sum(0)
+
+
+def _pure_loss(parts: Parts, width: Array, point: Array) -> Array:
+    criterion, window = parts[0].criterion, window_at(point, width)
+    return criterion.loss(criterion.errors(sum(part_totals(part, window, careful=True)[0] for part in parts)))
+
+
+def _best_on_lines(
+    losses: Callable[[np.ndarray], np.ndarray], widest: np.ndarray, narrowest: np.ndarray, count: int
+) -> tuple[np.ndarray, Any]:
+    """The best point on the line between two corners, then along each axis through the best so far."""
+    line = np.linspace(widest, narrowest, count * (2 if len(widest) == 1 else 1))
+    values = losses(line)
+    point, loss = line[values.argmin()], values.min()
+    for axis in range(len(point) if len(point) > 1 else 0):
+        steps = line[abs(line[:, axis] - point[axis]) > 0, axis]
+        steps = steps[
+            (np.arange(len(steps)) % 3 == 0) | (abs(steps - point[axis]) < 1.1 * abs(line[1] - line[0])[axis])
+        ]
+        trials = np.where(np.arange(len(point)) == axis, steps[:, None], point)
+        if len(trials) and (values := losses(trials)).min() < loss:
+            point, loss = trials[values.argmin()], values.min()
+    return point, loss

@@ -1,0 +1,279 @@
+"""The local fit on a lattice: solve at the nodes, check against a coarser lattice, and interpolate.
+
+With polynomials only the channels 1 and y are spread, each node's sums are centred on it, and its fit is
+interpolated. With a general basis the features themselves are spread, and a node holds the *coefficients*
+of its fit: they vary on the scale of the bandwidth however fast Φ does, and need no Φ at the node.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .. import _monomials as monomials
+from .._engine.devices import over_rows, summed_over_rows
+from .._engine.exact import Design, Sources, Sums, features
+from .._engine.lattice import (
+    Lattice,
+    at_stencils,
+    coarsen,
+    interpolate,
+    node_sums,
+    refine,
+    spread,
+    within,
+    worst_nearby,
+)
+from .._engine.tiles import tile_sizes
+from .._kernels import Weighting
+from .._staging import Array, fold_chunks
+from .._window import Window
+from .local import Fit, Points, solve_target
+from .solve import dot, factorise
+
+_REMOTE = 200.0
+"""The squared Mahalanobis distance from a window beyond which its errors are magnified too much."""
+
+_LEVERAGE_TOLERANCE = 100
+"""Leverages and variances may change by this many times the tolerance; their errors are far smaller."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Spread:
+    """The data on a lattice. It does not depend on the bandwidth."""
+
+    design: Design  # without its rows
+    lattice: Lattice
+    grid: Array  # (*shape, channels)
+    extent: Array  # (2, d) of all rows, spanned or not
+    deviation: Array  # (k,) sd(y)
+    extra: str | None = field(metadata={"static": True})
+
+    @property
+    def order(self) -> int:
+        """The order of the basis functions that were spread."""
+        return 0 if self.design.polynomial else self.design.degree
+
+
+class Surface(NamedTuple):
+    """The fit at the nodes."""
+
+    spread: Spread  # without its grid
+    fields: Array  # (*shape, c): what `_at_target` reads
+    error: Array  # over each stencil, in units of the tolerance
+    box: Array  # (2, d) where no row within reach was left off the lattice
+
+
+def sizes(design: Design, extra: str | None, responses: int) -> tuple[int, int]:
+    """How many sums a fit has at each target, and how many channels are spread for them."""
+
+    def count(degree: int) -> int:
+        size = design.sources.basis.shape[1]
+        squares = monomials.count(size, 2 * degree) * (2 if extra == "variance" else 1)
+        return squares + monomials.count(size, degree) * responses
+
+    return count(design.degree), count(0 if design.polynomial else design.degree)
+
+
+def spread_rows(
+    design: Design, lattice: Lattice, extent: Array, deviation: Array, extra: str | None
+) -> Spread:
+    """Spread the design's rows, which need no order."""
+    sources = design.sources._replace(group=None)
+    bare = replace(design, sources=jax.tree.map(lambda a: np.zeros((0, *a.shape[1:]), a.dtype), sources))
+    if design.polynomial:
+        sources = sources._replace(basis=None)
+    channels = sizes(design, extra, len(deviation))[1]
+    chunk = max(tile_sizes().rows >> (4 ** len(lattice.shape) * channels // 256).bit_length(), 96)
+    grid = np.zeros((*lattice.shape, channels), sources.x.dtype)
+    grid = fold_chunks(
+        partial(_spread_chunk, bare, lattice, extra == "variance"), grid, sources, chunk, design
+    )
+    return Spread(bare, lattice, grid, extent, deviation, extra)
+
+
+@partial(jax.jit, static_argnums=2, donate_argnums=3)
+def _spread_chunk(design: Design, lattice: Lattice, squares: bool, grid: Array, sources: Sources) -> Array:
+    def add(grid: Array, sources: Sources) -> Array:
+        if design.polynomial:
+            sources = sources._replace(basis=sources.x)
+        parts = features(design, sources, design.limits.mean(0), 0 if design.polynomial else design.degree)
+        return spread(lattice, grid, sources.x, jnp.concatenate(parts[: 2 + squares]).T)
+
+    return summed_over_rows(design.mesh, add, grid, sources)
+
+
+@jax.jit
+def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
+    """Solve at every node. With a `tolerance`, also estimate the error, from the fit on every other node."""
+    lattice, kernel = data.lattice, data.design.kernel
+    nodes, levels = math.prod(lattice.shape), [(lattice, data.grid)]
+    if tolerance is not None:
+        levels.append((lattice.coarser, coarsen(lattice, data.grid)))
+    parts = [_sums(data, *level, window) for level in levels]
+    moments, squares = jax.tree.map(lambda *part: jnp.concatenate(part, axis=1), *parts)
+    solve = _polynomial_node if data.design.polynomial else _general_node
+    fields, rank = jax.vmap(partial(solve, data), 1)(moments, squares)
+    # A transform leaves rounding noise, on the scale of the heaviest window, in the empty ones.
+    sound = moments[0] > float(jnp.finfo(moments.dtype).eps) ** 0.65 * moments[0].max()
+    sound &= rank == (term_count(data.design) if data.design.polynomial else _whole(data)[1])
+    # An unsound node has an infinite error, which spoils every stencil that holds it.
+    fields = jnp.where(sound[:, None], fields, 0)
+    error = jnp.where(sound, 0, jnp.inf).astype(fields.dtype)
+    if tolerance is not None:
+        coarse = jnp.concatenate([fields, jnp.minimum(error, 1e30)[:, None]], axis=1)[nodes:]
+        coarse = lax.stop_gradient(refine(coarse.reshape(*lattice.coarser.shape, -1)).reshape(nodes, -1))
+        change = jax.vmap(partial(_change, data), (0, 0, 1))
+        error = error[:nodes] + abs(coarse[:, -1])
+        change = change(*lax.stop_gradient((fields[:nodes], coarse[:, :-1], moments[:, :nodes])))
+        error += change * _share_left(kernel, len(lattice.shape)) / tolerance
+
+    reach = lax.stop_gradient(kernel.reach(window, -15.0))
+    low = lattice.low + jnp.where(data.extent[0] < lattice.low, reach, 0)
+    high = lattice.high - jnp.where(data.extent[1] > lattice.high, reach, 0)
+    error = worst_nearby(error.astype("float32").reshape(lattice.shape))
+    summary = replace(data, grid=None if data.design.polynomial else _whole(data)[0])
+    return Surface(summary, fields[:nodes].reshape(*lattice.shape, -1), error, jnp.stack([low, high]))
+
+
+def _share_left(kernel: Weighting, columns: int) -> float:
+    """A safe guess at a fit's error, as a share of its change from the coarser lattice.
+
+    Halving the spacing leaves about 1/15 for a Gaussian, but more where data is thin, and nearly all for a
+    kernel with a kink. In one column a stencil has few nodes, so the change can be small by chance.
+    """
+    return (0.4 if kernel.gaussian else 1.5) * (3 if columns == 1 else 1)
+
+
+def term_count(design: Design, order: int = 1) -> int:
+    """The terms of the fit, or with order 2 their distinct products."""
+    return monomials.count(design.sources.basis.shape[1], order * design.degree)
+
+
+def _unit(data: Spread) -> Array:
+    """What offsets are multiplied by: for polynomials, about 1/h."""
+    return 1 / (3 * data.lattice.spacing) if data.design.polynomial else data.design.unit
+
+
+def _whole(data: Spread) -> tuple[Array, Array]:
+    """The Gram matrix of a general basis over all rows, and its rank."""
+    products = monomials.products(data.design.sources.basis.shape[1], data.design.degree)
+    gram = lax.stop_gradient(data.grid.reshape(-1, data.grid.shape[-1]).sum(0)[products])
+    return gram, factorise(gram, gram[0]).rank
+
+
+def _sums(data: Spread, lattice: Lattice, grid: Array, window: Window) -> tuple[Array, Array | None]:
+    """The `moments` and `squares` of `Sums`, with nodes along the last axis."""
+    degree, powers = data.design.degree - data.order, term_count(data.design, 2) if data.order else 1
+    end = grid.shape[-1] - powers * (data.extra == "variance")
+
+    def sums(channels: slice, order: int, power: int = 1) -> Array:
+        return node_sums(lattice, grid[..., channels], data.design.kernel, window, _unit(data), order, power)
+
+    squares = sums(slice(end, None), 2 * degree, 2) if data.extra == "variance" else None
+    if degree == 0:
+        return sums(slice(end), 0), squares
+    return jnp.concatenate([sums(slice(1), 2 * degree), sums(slice(1, end), degree)]), squares
+
+
+def _polynomial_node(data: Spread, moments: Array, squares: Array | None) -> tuple[Array, Array]:
+    """The estimates (or coefficients), then the logs of (XᵀWX)⁻¹₁₁ and, if it is asked for, of the variance.
+
+    Those two soar past the edge of the data, where their logs are far easier to interpolate.
+    """
+    origin = np.zeros(len(data.lattice.shape), moments.dtype)
+    fit = solve_target(data.design.degree, data.extra, Sums(moments, squares, origin, 1), origin, origin + 1)
+    values = fit.estimate if fit.coefficients is None else fit.coefficients.ravel()
+    forms = jnp.stack(jax.tree.leaves((fit.leverage, fit.variance)))
+    sound = (fit.leverage * moments[0] <= _REMOTE) & (forms > 0).all()
+    return jnp.concatenate([values, jnp.log(jnp.where(sound, forms, 1))]), jnp.where(sound, fit.rank, 0)
+
+
+def _general_node(data: Spread, moments: Array, squares: Array | None) -> tuple[Array, Array]:
+    """The same as polynomials in Φ(target), with no logs; then the window's total weight."""
+    design = data.design
+    products, powers = monomials.products(design.sources.basis.shape[1], design.degree), term_count(design, 2)
+    factor = factorise(moments, moments[: len(products)], products)
+    solve = jax.vmap(factor.solve, 1, 1)
+    inverse = solve(jnp.eye(len(products), dtype=moments.dtype))
+    forms = [inverse]
+    if squares is not None:
+        forms.append(solve(dot(squares[products][:, None], inverse[None])))
+    coefficients = dot(inverse[:, None], moments[powers:].reshape(len(products), -1).T[None])
+    forms = [jnp.zeros_like(moments[:powers]).at[products].add(form) for form in forms]
+    return jnp.concatenate([coefficients.ravel(), *forms, moments[:1]]), factor.rank
+
+
+def _parts(data: Spread, fields: Array) -> tuple[Array, Array]:
+    """A node's coefficients, (terms, k), and its one or two quadratic forms."""
+    design, responses = data.design, len(data.deviation)
+    terms = term_count(design) if data.order or data.extra == "coefficients" else 1
+    forms = fields[terms * responses : -1 if data.order else None]
+    return fields[: terms * responses].reshape(terms, -1), forms.reshape(1 + (data.extra == "variance"), -1)
+
+
+def _change(data: Spread, fine: Array, coarse: Array, moments: Array) -> Array:
+    """How much two fits at a node differ: for a general basis, on average over the window."""
+    (_, forms), (change, form_change) = _parts(data, fine), _parts(data, fine - coarse)
+    if data.order:
+        mean = moments[: forms.shape[1]] / moments[0]
+        gram = mean[monomials.products(data.design.sources.basis.shape[1], data.order)]
+        change = jnp.sqrt(abs(dot(dot(change.T[:, None], gram[None]), change.T)))[None]
+        form_change = dot(form_change, mean[None]) / dot(forms, mean[None])
+    tiny = float(jnp.finfo(fine.dtype).tiny) ** 0.5
+    errors = abs(change[0]) / (data.deviation + tiny), abs(form_change) / _LEVERAGE_TOLERANCE
+    return jnp.maximum(errors[0].max(), errors[1].max())
+
+
+@jax.jit
+def fit_points(surface: Surface, points: Points) -> tuple[Fit, Array]:
+    """The fits at points, without a status, and which of them the lattice serves."""
+    return over_rows(surface.spread.design.mesh, _fit_points, surface, points)
+
+
+def _fit_points(surface: Surface, points: Points) -> tuple[Fit, Array]:
+    data = surface.spread
+    if points.slopes is not None:
+        return points.differentiated(partial(_fit_points, surface))
+    basis = points.basis if data.order else None
+    fit, magnified = jax.vmap(partial(_at_target, data))(
+        interpolate(data.lattice, surface.fields, points.x), basis
+    )
+    served = at_stencils(data.lattice, surface.error, points.x) * magnified <= 1
+    return fit, served & within(points.x, *surface.box)
+
+
+def _at_target(data: Spread, fields: Array, basis: Array | None) -> tuple[Fit, Array]:
+    """The fit from interpolated fields, and the factor by which this target magnifies their errors."""
+    design, unit = data.design, _unit(data)
+    coefficients, forms = _parts(data, fields)
+    if basis is None:
+        estimate, forms, magnified, rank = (
+            coefficients[0],
+            jnp.exp(forms[:, 0]),
+            jnp.ones_like(fields[0]),
+            None,
+        )
+    else:
+        z = (basis - design.limits.mean(0)) * unit
+        powers = monomials.evaluate(z, 2 * design.degree)
+        row = powers[: len(coefficients)]
+        estimate, forms = dot(coefficients.T, row[None]), dot(forms, powers[None])
+        distance = lax.stop_gradient(forms[0] * fields[-1])
+        whole = factorise(data.grid, row)
+        magnified = jnp.where(
+            whole.spans & (distance > 0.5) & (distance <= _REMOTE), jnp.sqrt(distance), jnp.nan
+        )
+        rank = whole.rank
+        coefficients = monomials.recentre(coefficients, z, design.degree)
+    zero = np.zeros((1, len(data.lattice.shape)), fields.dtype)
+    fit = Fit(estimate, None, rank, forms[0] * design.kernel.about_zero(zero, Window(zero[0]))[0])
+    if data.extra == "coefficients":
+        fit = fit._replace(coefficients=coefficients * monomials.evaluate(unit, design.degree)[:, None])
+    return fit._replace(variance=forms[1]) if data.extra == "variance" else fit, magnified

@@ -1,0 +1,43 @@
+"""A bandwidth as the engines take it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ._staging import Array, namespace
+
+
+class Window(NamedTuple):
+    """Offsets are multiplied by `whitening`, then by `precision`."""
+
+    precision: Array  # 1/h: (d,) or, per target, (M, d)
+    whitening: Array | None = None  # B⁻¹: (d, d)
+
+    def astype(self, dtype: Any) -> "Window":
+        return jax.tree.map(lambda array: array.astype(dtype), self)
+
+    def usable(self) -> Array:
+        """False where a traced bandwidth was not positive, or was singular."""
+        finite = namespace(self).isfinite
+        return finite(self.precision).all(-1) & (self.whitening is None or finite(self.whitening).all())
+
+    def scaled(self, offsets: Array) -> Array:
+        """u, for offsets of shape (rows, d)."""
+        if self.whitening is not None:
+            offsets = (offsets[:, None] * self.whitening[None]).sum(2)
+        return offsets * self.precision[None]
+
+    @property
+    def sharpness(self) -> Array:
+        """How fast u changes along each column: 1/h, unless the window is oblique."""
+        steps = self.scaled(np.eye(len(self.precision), dtype=self.precision.dtype))
+        return self.precision if self.whitening is None else (steps**2).sum(1) ** 0.5
+
+    def extent(self, corners: bool) -> Array:
+        """The greatest offset along each column with ‖u‖ ≤ 1, or with all |uⱼ| ≤ 1 if `corners` count."""
+        xp = namespace(self)
+        widths = 1 / xp.maximum(self.precision, float(np.finfo(self.precision.dtype).tiny) ** 0.4)
+        if self.whitening is None:
+            return widths
+        return xp.linalg.norm(xp.linalg.inv(self.whitening) * widths[None], 1 if corners else 2, axis=1)
