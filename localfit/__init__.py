@@ -1,15 +1,19 @@
 """Multivariate local regression with general basis functions, on JAX."""
 
 from ._fit import fit
+from ._fit_many import fit_many
 from ._functions import LocalFit, cv_error, local_fit, plan, rse, select_bandwidth, smooth
 from ._inputs.bandwidth import PerResponse, PerTarget
 from ._kernels import Kernel
+from ._model.batch import Batch, BatchWarning
 from ._model.model import Model, WindowWarning
 from ._selection.space import Selection
 from ._smoother.hybrid import Plan
 from ._smoother.local import Status
 
 __all__ = [
+    "Batch",
+    "BatchWarning",
     "Kernel",
     "LocalFit",
     "Model",
@@ -21,6 +25,7 @@ __all__ = [
     "WindowWarning",
     "cv_error",
     "fit",
+    "fit_many",
     "local_fit",
     "plan",
     "rse",

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 import optax
@@ -20,7 +21,7 @@ from ._model.state import LocalState, Training
 from ._model.summary import Settings
 from ._selection.criteria import CRITERIA
 from ._selection.search import select
-from ._selection.space import Selection
+from ._selection.space import Search, Selection
 from ._staging import staged
 
 
@@ -67,42 +68,71 @@ def fit(
         >>> print(model.predict([2.25, 4.0]).round(6))
         [5.5 9. ]
     """
-    if staged(X, y, bandwidth, weights, basis):
+    with host_precision():
+        job = checked_job(**locals())
+        return job.model(None if job.search is None else select(*job.training.validation[:2], job.search))
+
+
+class Job(NamedTuple):
+    """A checked call of `fit`, short of its search."""
+
+    sample: Sample
+    training: Training
+    search: Search | None
+    bandwidth: Any  # as given
+    settings: Settings
+
+    def model(self, selection: Selection | None) -> Model:
+        """The model, given the outcome of the search if there is one."""
+        sample, bandwidth, settings = self.sample, self.bandwidth, self.settings
+        if selection is not None:
+            selection = _for_model(selection, sample)
+            settings = settings._replace(bandwidth=selection.bandwidth, selection=selection)
+            bandwidth = _map_responses(sample.columns.widths_out, selection.bandwidth)
+        window = checked_window(settings.bandwidth, sample.data.x.shape[1], len(sample.responses))
+        state = LocalState(self.training, window, isinstance(settings.bandwidth, PerResponse))
+        return Model(bandwidth, selection, state, sample, settings)
+
+
+def checked_job(X: Any, y: Any, bandwidth: Any, **options: Any) -> Job:
+    """Check and convert the arguments of `fit`, all of which must be given."""
+    given = SimpleNamespace(**options)
+    if staged(X, y, bandwidth, given.weights, given.basis):
         raise ValueError(
             "lf.fit cannot run under jit, vmap or grad: use lf.smooth and lf.select_bandwidth there"
         )
-    sample = read_sample(X, y, weights, missing)
+    sample = read_sample(X, y, given.weights, given.missing)
     columns, (rows, size) = sample.columns, sample.used.x.shape
-    engine = checked_engine(method, tolerance, devices, size)
+    engine = checked_engine(given.method, given.tolerance, given.devices, size)
     selecting = isinstance(bandwidth, str)
     if selecting and bandwidth not in CRITERIA:
         raise ValueError(
             f"bandwidth must be numeric or one of {', '.join(map(repr, CRITERIA))}, got {bandwidth!r}"
         )
-    scoring = checked_scoring(bandwidth if selecting else "cv", folds, sample.used_labels(groups), rows)
-
-    if selecting:
-        if isinstance(bounds, tuple | list) and len(bounds) == 2:
-            bounds = columns.widths_in(bounds[0], "bounds"), columns.widths_in(bounds[1], "bounds")
-        search, window = checked_search(size, bounds, matrix, shared, optimizer, max_steps), None
-    else:
-        _refuse_unused(bounds=bounds, matrix=matrix, shared=shared, optimizer=optimizer, max_steps=max_steps)
-        bandwidth = copy.deepcopy(bandwidth)
-        widths = _map_responses(lambda each: columns.widths_in(each, "bandwidth"), bandwidth)
-        window, selection = checked_window(widths, size, len(sample.responses)), None
-
-    with host_precision():
-        points, smoother = prepared(sample.used, basis, degree, kernel, _working_type(dtype), window, engine)
-        training = Training(smoother, points, sample.used, basis, scoring, merge_copies=groups is None)
-        if selecting:
-            selection = _for_model(select(*training.validation[:2], search), sample)
-            widths = selection.bandwidth
-            bandwidth = _map_responses(columns.widths_out, widths)
-    state = LocalState(
-        training, checked_window(widths, size, len(sample.responses)), isinstance(widths, PerResponse)
+    scoring = checked_scoring(
+        bandwidth if selecting else "cv", given.folds, sample.used_labels(given.groups), rows
     )
-    settings = Settings(basis, int(degree), as_kernel(kernel), widths, scoring.criterion, selection)
-    return Model(bandwidth, selection, state, sample, settings)
+
+    steering = {name: options[name] for name in ("bounds", "matrix", "shared", "optimizer", "max_steps")}
+    if selecting:
+        if isinstance(given.bounds, tuple | list) and len(given.bounds) == 2:
+            steering["bounds"] = tuple(columns.widths_in(end, "bounds") for end in given.bounds)
+        search, widths, window = checked_search(size, **steering), None, None
+    else:
+        _refuse_unused(**steering)
+        search, bandwidth = None, copy.deepcopy(bandwidth)
+        widths = _map_responses(lambda each: columns.widths_in(each, "bandwidth"), bandwidth)
+        window = checked_window(widths, size, len(sample.responses))
+
+    dtype = _working_type(given.dtype)
+    points, smoother = prepared(sample.used, given.basis, given.degree, given.kernel, dtype, window, engine)
+    training = Training(
+        smoother, points, sample.used, given.basis, scoring, merge_copies=given.groups is None
+    )
+    settings = Settings(
+        given.basis, int(given.degree), as_kernel(given.kernel), widths, scoring.criterion, None
+    )
+    return Job(sample, training, search, bandwidth, settings)
 
 
 def _refuse_unused(**options: Any) -> None:

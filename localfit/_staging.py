@@ -70,6 +70,13 @@ def repeat(
     return state
 
 
+def when(condition: Array, function: Callable[[], State], otherwise: State, *context: Any) -> State:
+    """`lax.cond`, or a Python `if` where the condition and `context` are concrete."""
+    if staged(condition, context):
+        return lax.cond(condition, function, lambda: otherwise)
+    return function() if condition else otherwise
+
+
 def fold_chunks(
     function: Callable[[State, Any], State], state: State, rows: Any, size: int, *context: Any
 ) -> State:

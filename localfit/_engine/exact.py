@@ -139,7 +139,7 @@ def kernel_sums(
     )
     centre = jnp.clip(basis.middle, design.limits[:1], design.limits[1:])
     sums = total(sparse_map(quick, live.high > 0, (*items, (x, reach.low), centre)))
-    check = jax.vmap(partial(_precise, lax.stop_gradient(design), accuracy))
+    check: Any = jax.vmap(partial(_precise, lax.stop_gradient(design), accuracy))
     sums, unsure = _join((sums, items[0].live & ~check(*lax.stop_gradient((sums, *items, x.middle)))))
     if not careful:
         return sums, unsure

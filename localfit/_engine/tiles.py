@@ -1,5 +1,6 @@
 """How rows are laid out for the engine: sorted in space, padded to a few sizes, and cut into tiles."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -30,9 +31,11 @@ ACCELERATOR = TileSizes(
 
 
 def tile_sizes(rows: int = 2**62) -> TileSizes:
-    """The sizes for this platform, cut down to divide `rows`, which is a bucket size."""
+    """The sizes for this platform, cut down to divide `rows`: a bucket size, or few enough for one tile."""
     sizes = CPU if jax.default_backend() == "cpu" else ACCELERATOR
-    return sizes._replace(sources=int(np.gcd(sizes.sources, rows)), targets=int(np.gcd(sizes.targets, rows)))
+    if rows < bucket(0):
+        return sizes._replace(sources=rows, targets=rows)
+    return sizes._replace(sources=math.gcd(sizes.sources, rows), targets=math.gcd(sizes.targets, rows))
 
 
 def bucket(rows: int) -> int:

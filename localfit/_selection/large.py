@@ -26,7 +26,7 @@ from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of
 from .descent import Box, Descent, descend
 from .parts import OnLattice, chunked, exactly, on_lattice, part_slopes, part_totals, thin_rows, with_kernel
-from .scan import gaussian_ratio, look_closer, scan, smooth, starts
+from .scan import effort_for, gaussian_ratio, look_closer, scan, smooth, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import survey
 
@@ -77,8 +77,9 @@ class _Run:
         if not self.gridded:
             some = planning.sample(np.flatnonzero(self.scales.scored), _SUBSAMPLE)
             problem, scales = self._alone(some), survey(self.bulk.x[some], self.weight[some])
-            seen = scan(problem, scales._replace(width=self.width), self.box)
-            best = starts(problem, seen, self.width, self.box)[0][0]
+            effort = effort_for(len(some))
+            seen = scan(problem, scales._replace(width=self.width), self.box, effort)
+            best = starts(problem, seen, self.width, self.box, effort)[0][0]
             return [self.box.clip(best + np.log(len(some) / rows) / (columns + 4) * (best < ratio - 0.5))]
 
         # A Gaussian stands in for any kernel here, as it needs the fewest nodes.

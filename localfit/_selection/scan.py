@@ -12,9 +12,9 @@ from .._engine.planning import roughness
 from .._kernels import Weighting
 from .._progress import tick
 from .._smoother.local import Care
-from .._staging import Array, each, namespace, repeat, traced
+from .._staging import Array, each, fetch, namespace, repeat, traced, when
 from .._window import Window
-from .criteria import Problem
+from .criteria import Problem, totals
 from .descent import Box
 from .survey import Survey
 
@@ -27,10 +27,12 @@ class Effort(NamedTuple):
     margin: float  # by how much a start's loss may exceed the best start's
 
 
-def effort(rows: int) -> Effort:
-    """The effort for a design of this padded size."""
-    if rows <= 512:
+def effort_for(rows: int) -> Effort:
+    """The effort for this many rows."""
+    if rows <= 200:
         return Effort((64, 14, 9), 6, 0.08)
+    if rows <= 512:
+        return Effort((32, 8, 7), 4, 0.04)
     return Effort((32, 6, 6), 4, 0.04) if rows <= 3072 else Effort((16, 6, 5), 3, 0.02)
 
 
@@ -42,9 +44,9 @@ class Scan(NamedTuple):
     spacing: Array
 
 
-def scan(problem: Problem, scales: Survey, box: Box) -> Scan:
+def scan(problem: Problem, scales: Survey, box: Box, effort: Effort) -> Scan:
     """Score bandwidths from wide to narrow, equal and unequal."""
-    points, spacing = _first_points(scales, len(problem.weight), problem.targets.live.sum())
+    points, spacing = _first_points(scales, effort, problem.targets.live.sum())
     points = Box(box.low[None], box.high[None]).clip(
         points + gaussian_ratio(problem.design.kernel, len(spacing))
     )
@@ -53,7 +55,7 @@ def scan(problem: Problem, scales: Survey, box: Box) -> Scan:
         xp = namespace(points, problem)
         finest = xp.log(2 * roughness(problem.design.kernel) * problem.spread.lattice.spacing / scales.width)
         points = xp.maximum(points, xp.minimum(finest, box.high)[None])
-    return Scan(points, _errors(problem, scales.width, points), spacing)
+    return Scan(points, _errors(problem, scales.width, points, effort.margin), spacing)
 
 
 def gaussian_ratio(kernel: Weighting, columns: int) -> float:
@@ -65,27 +67,43 @@ def gaussian_ratio(kernel: Weighting, columns: int) -> float:
     )
 
 
-def _errors(problem: Problem, width: Array, points: Array) -> Array:
-    # Lost digits in a few rows do not change how starts rank.
-    care, windows = Care(slack=0.02), Window(namespace(points, width).exp(-points) / width[None])
+def _errors(problem: Problem, width: Array, points: Array, margin: float) -> Array:
+    """The errors at each point; for one that is worse than the best by the margin, perhaps only a lower bound.
 
-    def one(window: Window) -> Array:
+    Narrow windows need the careful pass at many rows, which is slow, yet they are usually out of the running
+    on the other rows alone. Lost digits in a few rows do not change how points rank.
+    """
+    windows = Window(namespace(points, width).exp(-points) / width[None])
+
+    def bound(window: Window) -> tuple[Array, Array]:
         tick()
-        return problem.errors(window, care)
+        fit, unsure = fetch(problem.fit(window, careful=False))
+        xp = namespace(unsure)
+        doubtful = 50 * unsure.sum(dtype="int32") > problem.targets.live.sum(dtype="int32")
+        weight = xp.where(doubtful & unsure, 0, problem.weight)
+        return problem.criterion.errors(totals(problem.y, weight, fit)), doubtful
 
-    return each(one, windows, problem)
+    errors, doubtful = each(bound, windows, problem)
+    xp = namespace(errors)
+    best = xp.where(doubtful[:, None], xp.inf, errors).min(0, keepdims=True)
+    redo = doubtful & (errors <= best * math.exp(2 * margin)).any(1)
+
+    def settled(item: tuple[Window, Array, Array]) -> Array:
+        return when(item[2], lambda: problem.errors(item[0], Care(needed=True)), item[1], problem)
+
+    return when(redo.any(), lambda: each(settled, (windows, errors, redo), problem), errors, problem)
 
 
-def starts(problem: Problem, seen: Scan, width: Array, box: Box) -> tuple[Array, Array]:
+def starts(problem: Problem, seen: Scan, width: Array, box: Box, effort: Effort) -> tuple[Array, Array]:
     """Where to descend from, and whether each start is worth it."""
     kernel = problem.design.kernel
-    points, worthy = _best_apart(seen.points, problem.loss(seen.errors), seen.spacing, len(problem.weight))
+    points, worthy = _best_apart(seen.points, problem.loss(seen.errors), seen.spacing, effort)
     if kernel.gaussian:
         return points, worthy
 
     def closer(item: tuple[Array, Array]) -> Array:
         def losses(points: Array) -> Array:
-            return problem.loss(_errors(problem, width, points))
+            return problem.loss(_errors(problem, width, points, 0))
 
         rounds = np.int32(2 if smooth(kernel) else 5) * item[1]
         return look_closer(losses, item[0], seen.spacing, box, rounds, problem)
@@ -124,7 +142,7 @@ def _simplex(columns: int, steps: tuple[int, int, int]) -> tuple[np.ndarray, flo
     return np.concatenate([equal, 0.4 * np.eye(columns), mixed]), 0.15
 
 
-def _first_points(scales: Survey, rows: int, count: Array) -> tuple[Array, Array]:
+def _first_points(scales: Survey, effort: Effort, count: Array) -> tuple[Array, Array]:
     """Log Gaussian bandwidths relative to the columns' widths, from wide to narrow, and their spacing.
 
     Narrowing a column by a factor leaves about that much fewer of the `count` rows in a window. The
@@ -132,7 +150,7 @@ def _first_points(scales: Survey, rows: int, count: Array) -> tuple[Array, Array
     """
     xp, dtype = namespace(scales, count), scales.width.dtype
     varying = np.ones(len(scales.width), bool) if traced(scales) else ~scales.constant
-    points, spacing = _simplex(int(varying.sum()), effort(rows).steps)
+    points, spacing = _simplex(int(varying.sum()), effort.steps)
     shares = np.zeros((len(points), len(varying)), dtype)
     # With several columns, all the smoothing in one of them is never best, and is slow to evaluate.
     shares[:, varying] = points if varying.sum() == 1 else np.minimum(points, 0.75)
@@ -149,9 +167,9 @@ def _stencil(columns: int, dtype: np.dtype) -> np.ndarray:
     return (2 * ((0.5 + np.arange(count + 1)[:, None] * steps[None, :columns]) % 1) - 1).astype(dtype)
 
 
-def _best_apart(points: Array, losses: Array, spacing: Array, rows: int) -> tuple[Array, Array]:
+def _best_apart(points: Array, losses: Array, spacing: Array, effort: Effort) -> tuple[Array, Array]:
     """The best scanned points that are not neighbours, and whether each is good enough to descend from."""
-    xp, (_, starts, margin) = namespace(points, losses, spacing), effort(rows)
+    xp, (_, starts, margin) = namespace(points, losses, spacing), effort
     # Among equals, as when every bandwidth fits exactly, prefer the widest.
     losses = xp.where(xp.isnan(losses), xp.inf, losses) - 1e-4 * points.mean(1)
     limit, chosen, worthy = losses.min() + margin, [], []

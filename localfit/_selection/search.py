@@ -15,7 +15,7 @@ from .._staging import Array, compiling, detach, each, namespace, staged, traced
 from .criteria import Problem, Scoring, pose, totals
 from .descent import Box, Descent, descend, lower_step
 from .large import select_large
-from .scan import Scan, scan, starts
+from .scan import Effort, Scan, effort_for, scan, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import Survey, survey
 
@@ -30,15 +30,15 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
 
     scales = survey(sources.x, sources.weight)
     scored = smoother.layout.arrange(scales.scored)
-    problem = pose(smoother, scoring, scored)
+    problem, effort = pose(smoother, scoring, scored), effort_for(len(sources.x))
     if not separate:
-        return select_posed(problem, scales, search)
+        return select_posed(problem, scales, search, effort)
     # One scan serves all responses, as they share its kernel weights.
-    seen = scan(detach(problem), scales, detach(box_of(scales, search.bounds)))
+    seen = scan(detach(problem), scales, detach(box_of(scales, search.bounds)), effort)
 
     def run(part: Smoother, errors: Array) -> Selection:
         return select_posed(
-            pose(part, scoring, scored), scales, search, seen._replace(errors=errors[:, None])
+            pose(part, scoring, scored), scales, search, effort, seen._replace(errors=errors[:, None])
         )
 
     return _per_response(run, smoother, seen.errors.T, search.bounds, scoring.groups)
@@ -64,7 +64,9 @@ def _loss_and_gradient(problem: Problem, width: Array, point: Array, *, careful:
     return (loss, gradient), unsure
 
 
-def select_posed(problem: Problem, scales: Survey, search: Search, seen: Scan | None = None) -> Selection:
+def select_posed(
+    problem: Problem, scales: Survey, search: Search, effort: Effort, seen: Scan | None = None
+) -> Selection:
     """Search for the one bandwidth that suits this problem; `seen` is its scan, if that has been made."""
     width, columns = scales.width, len(scales.width)
     box, fixed = box_of(scales, search.bounds), detach(problem)
@@ -74,7 +76,8 @@ def select_posed(problem: Problem, scales: Survey, search: Search, seen: Scan | 
     )
     with progress("selecting a bandwidth", "trials"):
         with compiling(*(() if staged(problem, box) or seen is not None else descent)):
-            points, worthy = starts(fixed, seen or scan(fixed, scales, detach(box)), width, detach(box))
+            seen = seen or scan(fixed, scales, detach(box), effort)
+            points, worthy = starts(fixed, seen, width, detach(box), effort)
         best = _descend_from(fixed, width, points, worthy, detach(box), search)
         if search.matrix and columns > 1:
             start, box = with_shears(best.point, box)
@@ -88,8 +91,8 @@ def select_posed(problem: Problem, scales: Survey, search: Search, seen: Scan | 
 def _stretched(problem: Problem, width: Array, best: Descent, box: Box, search: Search) -> Descent:
     """Once a matrix lies along a ridge, a far longer window may be better, with a rise in between."""
     xp, columns = namespace(best, box), len(width)
-    stretches = 2 * np.eye(columns, len(best.point), dtype=width.dtype)
-    points = Box(box.low[None], box.high[None]).clip(best.point[None] + stretches)
+    stretched = np.eye(columns, len(best.point), dtype=bool)
+    points = Box(box.low[None], box.high[None]).clip(xp.where(stretched, 3, best.point[None]))
     losses = each(lambda point: problem.loss(problem.errors(window_at(point, width))), points, problem)
     again = _descend_from(problem, width, points[losses.argmin()][None], np.ones(1, bool), box, search)
     return jax.tree.map(partial(xp.where, again.loss < best.loss - 1e-6), again, best)

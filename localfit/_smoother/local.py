@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .. import _monomials as monomials
 from .._engine.devices import memory, over_rows, over_shards
@@ -169,8 +170,8 @@ class Care:
     skip the attempt without it. Under a trace it is always compiled in.
     """
 
-    def __init__(self, slack: float = 0.0) -> None:
-        self.slack, self.needed = slack, False
+    def __init__(self, slack: float = 0.0, needed: bool = False) -> None:
+        self.slack, self.needed = slack, needed
 
     def __call__(
         self, function: Callable[..., tuple[Any, Array]], *arguments: Any, context: Any = None, **options: Any
@@ -178,7 +179,7 @@ class Care:
         """`context` is what the function closes over."""
         if not self.needed and not staged(arguments, context):
             result, unsure = fetch(function(*arguments, **options, careful=False))
-            if unsure.mean() <= self.slack:
+            if np.count_nonzero(unsure) <= self.slack * unsure.size:
                 return result
             self.needed = True
         return fetch(function(*arguments, **options, careful=True)[0])

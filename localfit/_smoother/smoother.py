@@ -173,12 +173,10 @@ def evaluate(
         one = jax.tree.map(lambda array: np.zeros((1, *array.shape[1:])), points)
         fit = evaluate(smoother, one, Window(np.zeros(one.x.shape[1])), extra, passing=True)
         return jax.tree.map(lambda array: array[:0], fit)
-    points, window = _rounded(points, smoother.origin, smoother.dtype), window.astype(smoother.dtype)
     known = finite_rows(points.x)
     if points.basis is not points.x:
         known = known & finite_rows(points.basis)
-    if smoother.data.degree == 0:
-        points = Points(points.x, *jax.tree.map(lambda a: a[..., :1], points[1:]))
+    points, window = in_working_units(smoother, points), window.astype(smoother.dtype)
     if traced(known) or not known.all():
         x, basis = (namespace(known, a).where(known[:, None], a, 0) for a in points[:2])
         points = Points(x, basis, points.slopes)
@@ -194,10 +192,19 @@ def evaluate(
         fit = fit._replace(
             status=namespace(fit, usable).where(usable & known, fit.status, Status.INVALID.value)
         )
-    return _in_user_units(fit, smoother)
+    return in_user_units(fit, smoother)
 
 
-def _in_user_units(fit: Fit, smoother: Smoother) -> Fit:
+def in_working_units(smoother: Smoother, points: Points) -> Points:
+    """Targets as the engines take them."""
+    points = _rounded(points, smoother.origin, smoother.dtype)
+    return (
+        points if smoother.data.degree else Points(points.x, *jax.tree.map(lambda a: a[..., :1], points[1:]))
+    )
+
+
+def in_user_units(fit: Fit, smoother: Smoother) -> Fit:
+    """A fit from the engines, in the units of y."""
     xp = namespace(fit, smoother)
     level, spread = (
         a[None].astype(smoother.dtype) if xp is not np else a[None] for a in (smoother.level, smoother.spread)

@@ -33,7 +33,8 @@ def arranged(design: Design, rows: Layout) -> Design:
         np.arange(len(rows.index), dtype=np.int32),
         None if noise is None else rows.pad_zero(noise),
     )
-    return replace(design, sources=sources)
+    # The exact engine treats every basis alike, and so compiles once for all of them.
+    return replace(design, sources=sources, polynomial=False)
 
 
 def _guide(window: Window | None, x: Array) -> Array | None:

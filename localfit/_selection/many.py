@@ -1,0 +1,52 @@
+"""The bandwidth searches of many small data sets at once."""
+
+from dataclasses import replace
+
+import jax
+from jax.sharding import Mesh
+
+from .._engine.batches import map_members
+from .._smoother.many import common_sizes, trimmed
+from .._smoother.smoother import Smoother
+from .criteria import Problem, Scoring, pose
+from .scan import Effort, effort_for, scan
+from .search import select, select_posed
+from .space import Search, Selection, box_of
+from .survey import Survey, survey
+
+
+def select_many(jobs: list[tuple[Smoother, Scoring, Search]], mesh: Mesh | None) -> list[Selection]:
+    """`select` for each job. Large data sets, and those with a bandwidth per response, go one by one."""
+    together = [
+        i
+        for i, (data, _, search) in enumerate(jobs)
+        if not data.large and (search.shared or len(data.level) == 1)
+    ]
+    rows = [len(jobs[i][0].data.sources.x) for i in together]
+    members = [_member(*jobs[i], size) for i, size in zip(together, common_sizes(rows), strict=True)]
+    found = map_members(_select, members, list(map(effort_for, rows)), mesh, "selecting bandwidths")
+    done = dict(zip(together, found, strict=True))
+    return [done[i] if i in done else select(*job) for i, job in enumerate(jobs)]
+
+
+def _member(
+    smoother: Smoother, scoring: Scoring, search: Search, size: int
+) -> tuple[Problem, Survey, Search]:
+    scales = survey(smoother.data.sources.x, smoother.data.sources.weight)
+    problem = pose(smoother, scoring, smoother.layout.arrange(scales.scored))
+    targets, y, weight = jax.tree.map(
+        lambda array: array[:size], (problem.targets, problem.y, problem.weight)
+    )
+    problem = replace(problem, design=trimmed(problem.design, size), targets=targets, y=y, weight=weight)
+    return problem, scales._replace(scored=None), search
+
+
+def _select(member: tuple[Problem, Survey, Search], effort: Effort) -> Selection:
+    problem, scales, search = member
+    # A scan only ranks bandwidths, and weights in float32 take under half the time.
+    rough = replace(
+        problem, design=replace(problem.design, kernel=replace(problem.design.kernel, rough=True))
+    )
+    return select_posed(
+        problem, scales, search, effort, scan(rough, scales, box_of(scales, search.bounds), effort)
+    )
