@@ -6,6 +6,7 @@ from ._functions import LocalFit, cv_error, local_fit, plan, rse, select_bandwid
 from ._inputs.bandwidth import PerResponse, PerTarget
 from ._kernels import Kernel
 from ._model.batch import Batch, BatchWarning
+from ._model.intervals import Interval
 from ._model.model import Model, WindowWarning
 from ._selection.space import Selection
 from ._smoother.hybrid import Plan
@@ -14,6 +15,7 @@ from ._smoother.local import Status
 __all__ = [
     "Batch",
     "BatchWarning",
+    "Interval",
     "Kernel",
     "LocalFit",
     "Model",

@@ -12,6 +12,7 @@ import numpy as np
 from .._inputs.sample import Sample
 from .._selection.search import Selection
 from .._smoother.local import Fit, Status
+from .intervals import Interval, Intervals, checked_precision, checked_request
 from .state import LocalState
 from .summary import Settings, Summary, summarise
 
@@ -57,6 +58,52 @@ class Model:
         fit, shape = self._at(targets, gradient=True)
         _warn(fit.status, "targets", "model.status(targets, gradient=True)")
         return self._shaped(fit.gradient, (*shape, len(self._sample.columns.origins)))
+
+    def interval(
+        self,
+        targets: Any = None,
+        level: float = 0.95,
+        kind: str = "pointwise",
+        *,
+        gradient: bool = False,
+        equal_variance: bool = False,
+        weights: Any = None,
+        draws: int | None = None,
+        seed: int = 0,
+    ) -> Interval:
+        """Bias-corrected limits for m(x), its gradient or a new observation, given independent rows.
+
+        Args:
+            targets: As for `predict`; by default the input rows.
+            level: The probability of covering.
+            kind: "pointwise" for each target by itself, "uniform" for all of them at once, or "prediction"
+                for a new y at each.
+            gradient: Give everything for the gradient instead.
+            equal_variance: Take σ as constant, rather than estimate how it varies with x.
+            weights: Of the new observations, on the scale of the fit's; by default the mean of those.
+            draws: Bootstrap draws for a uniform band; by default 400, and more above level 0.975.
+            seed: Of those draws.
+
+        Example:
+            >>> from localfit import fit
+            >>> x = np.linspace(0, 1, 300)
+            >>> y = np.sin(6 * x) + np.random.default_rng(0).normal(0, 0.2, 300)
+            >>> band = fit(x, y, bandwidth=0.05).interval(x, kind="uniform")
+            >>> bool(((band.lower < np.sin(6 * x)) & (np.sin(6 * x) < band.upper)).all())
+            True
+        """
+        request = checked_request(level, kind, gradient, draws, seed)
+        x = self._sample.data.x
+        x, shape = (x, (len(x),)) if targets is None else self._sample.columns.targets(targets)
+        if weights is not None:
+            precision = checked_precision(weights, kind, len(x)) / self._sample.used.weights.mean()
+            request = request._replace(precision=precision)
+        with host_precision():
+            *values, sigma, status = self._intervals.at(x, request, bool(gradient), bool(equal_variance))
+        _warn(status, "targets", "The result's status")
+        full = (*shape, x.shape[1]) if gradient else shape
+        shaped = [self._shaped(array, full) for array in values]
+        return Interval._make([*shaped, self._shaped(sigma, shape), status.max(1).reshape(shape)])
 
     def status(self, targets: Any = None, *, gradient: bool = False) -> np.ndarray:
         """A `Status` code for each target, by default for each input row: 0 unless it is marked.
@@ -140,6 +187,10 @@ class Model:
         x, shape = self._sample.columns.targets(targets)
         with host_precision():
             return self._state.at_targets(x, gradient), shape
+
+    @cached_property
+    def _intervals(self) -> Intervals:
+        return Intervals(self._state)
 
     @cached_property
     def _own(self) -> Fit:

@@ -1,0 +1,1 @@
+"""Bias correction, standard errors, intervals and bands for any linear smoother."""

@@ -1,0 +1,124 @@
+"""A linear smoother as inference sees it, and the larger fit that corrects its bias."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from .. import _monomials as monomials
+from .._engine.tiles import bucket
+from .._inputs.terms import MAX_TERMS
+from .._smoother.local import Window
+from .._smoother.smoother import Points, Smoother
+
+Prepare = Callable[[Points, np.ndarray, np.ndarray, int, np.ndarray | None], Smoother]
+"""From rows, y of shape (n, k), weights, a degree and each row's variance to a smoother."""
+
+
+class LinearSmoother(NamedTuple):
+    """A local fit of one response whose weights ℓ(x) do not depend on that response."""
+
+    rows: Points
+    y: np.ndarray  # (n,)
+    weights: np.ndarray  # (n,) positive
+    window: Window
+    degree: int
+    prepare: Prepare
+    polynomial: bool  # whether Φ is the identity
+    gaussian: bool  # whether the bandwidth is the kernel's standard deviation, rather than its half-width
+    copies: np.ndarray | float = 1.0  # how many identical rows each stands for; its weight is their sum
+
+    @property
+    def precisions(self) -> np.ndarray:
+        """σ²(Xᵢ) / Var(Yᵢ), with a mean of 1."""
+        precisions = self.weights / self.copies
+        return precisions / precisions.mean()
+
+
+@dataclass(frozen=True)
+class Correction:
+    """The same fit with the next terms added: polynomials up to the next even order."""
+
+    plain: LinearSmoother
+
+    @cached_property
+    def order(self) -> int:
+        """Of the polynomials. An odd order alone would leave the interior bias as it is."""
+        order = self.plain.degree + 2 - self.plain.degree % 2
+        if not self.plain.polynomial and not self._adds_terms(order) and self._adds_terms(order + 2):
+            order += 2  # The basis is itself a polynomial of that order.
+        if (terms := self._terms(order)) > MAX_TERMS:
+            raise ValueError(
+                f"an interval corrects the bias with polynomials of order {order} in"
+                f" {self.plain.rows.x.shape[1]} columns, which makes {terms:,} terms at each target; the"
+                f" limit is {MAX_TERMS}. Fit fewer columns, or a lower degree"
+            )
+        return order
+
+    @property
+    def degree(self) -> int:
+        """Of the corrected fit in its own basis, which is what `extend` gives."""
+        return self.order if self.plain.polynomial else 1
+
+    @cached_property
+    def rows(self) -> Points:
+        return self.extend(self.plain.rows)
+
+    def extend(self, points: Points) -> Points:
+        """The points with the basis of the corrected fit in place of Φ."""
+        return points if self.plain.polynomial else self._with_terms(points, self.order)
+
+    def smoother(self, variance: np.ndarray) -> Smoother:
+        """The corrected fit, with this variance for each row."""
+        return self.plain.prepare(self.rows, self.plain.y[:, None], self.plain.weights, self.degree, variance)
+
+    def _terms(self, order: int) -> int:
+        x, basis = self.plain.rows[:2]
+        own = 0 if self.plain.polynomial else monomials.count(basis.shape[1], self.plain.degree) - 1
+        return monomials.count(x.shape[1], order) + own
+
+    @cached_property
+    def _sample(self) -> Points:
+        return self.plain.rows.take(np.random.default_rng(0).permutation(len(self.plain.y))[: 2 * MAX_TERMS])
+
+    def _adds_terms(self, order: int) -> bool:
+        if self._terms(order) > MAX_TERMS:
+            return False
+        terms = self._with_terms(self._sample, order).basis
+        terms = terms - terms.mean(0)
+        terms /= np.maximum(np.linalg.norm(terms, axis=0), np.finfo(float).tiny)
+        own = terms[:, monomials.count(self._sample.x.shape[1], order) - 1 :]
+        return bool(abs(terms - own @ np.linalg.lstsq(own, terms)[0]).max() > 1e-7)
+
+    def _with_terms(self, points: Points, order: int) -> Points:
+        count, columns = points.x.shape
+        identity = (
+            None if points.slopes is None else np.broadcast_to(np.eye(columns), (count, columns, columns))
+        )
+        parts = [
+            _powers(points.x, identity, self._sample.x, order),
+            _powers(points.basis, points.slopes, self._sample.basis, self.plain.degree),
+        ]
+        return Points(points.x, *jax.tree.map(lambda *pair: np.concatenate(pair, axis=-1), *parts))
+
+
+def _powers(
+    values: np.ndarray, slopes: np.ndarray | None, sample: np.ndarray, order: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The monomials of the columns, standardised by the sample, less the constant; and their slopes."""
+    middle, width = np.median(sample, axis=0), np.ptp(sample, axis=0)
+    unit = 1 / np.where(width > 0, width, 1)
+    padded = jax.tree.map(
+        lambda array: np.resize(array * unit, (bucket(len(array)), *array.shape[1:])),
+        (values - middle, slopes),
+    )
+    return jax.tree.map(lambda array: np.asarray(array)[: len(values), ..., 1:], _monomials(*padded, order))
+
+
+@partial(jax.jit, static_argnames="order")
+def _monomials(z: jax.Array, slopes: jax.Array | None, order: int) -> tuple[jax.Array, jax.Array | None]:
+    values, push = jax.linearize(lambda z: monomials.evaluate(z.T, order).T, z)
+    return values, None if slopes is None else jax.vmap(push, 1, 1)(slopes)

@@ -1,0 +1,174 @@
+"""The noise of model (2): its variance σ²(x), and the distribution of ε."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._smoother.local import Window
+from .._smoother.smoother import Points, Smoother, evaluate
+from .cells import pool, spread
+from .linear import Correction, Prepare
+from .windows import scaled
+
+_LEAST_SHARE = 0.05
+"""A residual that keeps less than this share of its row's variance says too little about it."""
+
+_LEAST_MASS = 8.0
+"""The kernel-weighted number of residuals that a window for σ²(x) is widened to hold."""
+
+_FLOOR = 1e-12
+"""Of σ²(x), relative to its mean: parts of the data may have no noise at all."""
+
+
+class Residuals(NamedTuple):
+    """Those of the corrected fit, which carry less bias than the plain fit's."""
+
+    values: np.ndarray  # scaled to have the variance σ²(Xᵢ)
+    freedom: np.ndarray  # the share of a degree of freedom that each is worth
+    purity: float  # the share of the errors' excess kurtosis that they keep
+
+
+class Level(NamedTuple):
+    """σ²(x) at some targets, relative to its mean over the rows."""
+
+    variance: np.ndarray
+    freedom: np.ndarray  # of that estimate, by Satterthwaite's rule
+    mass: np.ndarray  # the kernel-weighted degrees of freedom in its window
+    window: Window
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Local means of columns of squared residuals, with the rows weighted by their degrees of freedom."""
+
+    prepare: Prepare
+    x: np.ndarray
+    squares: np.ndarray  # (n, k)
+    freedom: np.ndarray
+    window: Window
+
+    def at(self, x: np.ndarray) -> Level:
+        """For the first column. Where data are thin the window grows, in a way that is continuous in x."""
+        factors, constant = np.ones(len(x)), not self.window.precision.any()
+        for step in range(7):
+            window = scaled(self.window, factors)
+            fit = evaluate(self._flat, self._points(x), window, "variance")
+            mass = self.freedom.max() / np.where(fit.leverage > 0, fit.leverage, np.inf)
+            if constant or (mass > 0.9 * _LEAST_MASS).all():
+                break
+            # Far from all data, the last step is to the global mean.
+            factors *= np.clip(mass / _LEAST_MASS, 0.25, 1) ** 0.5 if step < 5 else mass > 1
+        variance = self._tilted(fit.estimate, x, window)[:, 0]
+        return Level(np.maximum(variance, _FLOOR), self.freedom.max() / fit.variance, mass, window)
+
+    def columns_at(self, x: np.ndarray, window: Window) -> np.ndarray:
+        """The estimate for every column, in the windows that `at` chose."""
+        return self._tilted(evaluate(self._flat, self._points(x), window).estimate, x, window)
+
+    def _tilted(self, means: np.ndarray, x: np.ndarray, window: Window) -> np.ndarray:
+        """Where σ² rises towards the edge of the data a local mean falls short, and a local line does not.
+
+        Where it falls, the line may reach 0. So the line counts only above the mean, and up to four times it.
+        """
+        if not self.window.precision.any():
+            return means
+        return np.fmax(means, np.minimum(evaluate(self._sloped, self._points(x), window).estimate, 4 * means))
+
+    def _points(self, x: np.ndarray) -> Points:
+        """Columns along which σ is constant are zeroed, and so drop out of the line."""
+        return Points(x, x * (self.window.precision > 0))
+
+    @cached_property
+    def _flat(self) -> Smoother:
+        return self.prepare(self._points(self.x), self.squares, self.freedom, 0, None)
+
+    @cached_property
+    def _sloped(self) -> Smoother:
+        return self.prepare(self._points(self.x), self.squares, self.freedom, 1, None)
+
+
+class Noise(NamedTuple):
+    """All that intervals need to know of the noise."""
+
+    scale: float  # the root of the mean of σ²(x) over the rows
+    profile: Profile
+    variance: np.ndarray  # σ²(Xᵢ) / scale²
+    freedom: np.ndarray  # of each row's residual
+    errors: np.ndarray  # residuals, each over an estimate of its standard deviation made without it
+    purity: float
+
+
+def estimate_noise(correction: Correction, equal_variance: bool) -> Noise:
+    """Smooth the squared residuals, with a bandwidth of their own: σ may vary where m is flat."""
+    residuals, freedom, purity = _residuals(correction)
+    peak = abs(residuals).max()
+    scale = peak * np.sqrt(np.average((residuals / peak) ** 2, weights=freedom)) if peak > 0 else 0.0
+    residuals = residuals / scale if scale > 0 else np.ones_like(residuals)
+
+    x, prepare = correction.plain.rows.x, correction.plain.prepare
+    cells, weights = pool(x), np.maximum(freedom, _FLOOR)
+    centres, mass = cells.centres(Points(x, x[:, :1]), weights), cells.sum(weights)
+    window = Window(np.zeros(x.shape[1]))
+    if not equal_variance:
+        window = _select(prepare, centres, cells.mean(abs(residuals), weights), mass, spread(x))
+    profile = Profile(prepare, centres.x, cells.mean(residuals**2, weights)[:, None], mass, window)
+
+    level = profile.at(centres.x)
+    variance, share = level.variance[cells.member], np.minimum(freedom / level.mass[cells.member], 0.9)
+    without = np.maximum((variance - share * residuals**2) / (1 - share), 0.01 * variance)
+    errors = (residuals / np.sqrt(without))[freedom > 0]
+    return Noise(float(scale), profile, variance, weights, errors, purity)
+
+
+def _residuals(correction: Correction) -> Residuals:
+    """Var(Yᵢ − m̂(Xᵢ)) is Var(Yᵢ) · (1 − 2ℓᵢ) plus (6). A fit that all but interpolates is widened."""
+    plain, precisions = correction.plain, correction.plain.precisions
+    smoother = correction.smoother(1 / precisions)
+    for factor in [*0.5 ** np.arange(40), 0]:
+        window = plain.window._replace(precision=plain.window.precision * factor)
+        fit = evaluate(smoother, correction.rows, window, "variance")
+        own = fit.leverage * plain.weights / plain.weights.max()
+        share = 1 - 2 * own + fit.variance * precisions
+        freedom = np.where(share > _LEAST_SHARE, np.minimum(share, 1), 0)
+        if freedom.sum() >= min(0.2 * len(share), 30):
+            break
+    if not freedom.any():
+        raise ValueError(
+            f"{len(share)} rows are too few for an interval: the bias-corrected fit has {fit.rank.max()}"
+            " terms, which leaves nothing to estimate the noise from"
+        )
+    residuals = (plain.y - fit.estimate[:, 0]) * np.sqrt(precisions / np.maximum(share, _LEAST_SHARE))
+    purity = np.minimum((1 - own[freedom > 0]) ** 2 / share[freedom > 0], 1) ** 2
+    return Residuals(np.where(freedom > 0, residuals, 0), freedom, float(purity.mean()))
+
+
+def _select(prepare: Prepare, rows: Points, sizes: np.ndarray, mass: np.ndarray, width: np.ndarray) -> Window:
+    """One column after another, take the bandwidth under which left-out |residuals| are most likely.
+
+    The likelihood is Laplace's, so that a few large errors do not decide. A narrower window must gain 2 in
+    its logarithm: one that wins by chance follows runs of small residuals, and the limits shrink with it.
+    """
+    smoother, mean = prepare(rows, sizes[:, None], mass, 0, None), np.average(sizes, weights=mass)
+
+    def loss(precision: np.ndarray) -> float:
+        fit = evaluate(smoother, rows, Window(precision), "variance")  # As in `Profile.at`: one compilation.
+        total = mass.max() / fit.leverage
+        # One residual of average size joins each window, which would else be empty for an isolated row.
+        others = np.maximum(total * fit.estimate[:, 0] - mass * sizes, 0) + mean
+        expected = others / (np.maximum(total - mass, 0) + 1)
+        return mass @ (np.log(expected) + sizes / expected)
+
+    best = np.zeros(len(width))
+    least = loss(best)
+    for column in np.flatnonzero(width > 0):
+        start = best.copy()
+        for cuts in 2.0 ** np.arange(1, np.log2(mass.sum() / 4)):
+            trial = start.copy()
+            trial[column] = cuts / width[column]
+            if (value := loss(trial)) < least - 2:
+                best, least = trial, value
+            elif value > least + 4:
+                break
+    return Window(best)

@@ -1,0 +1,139 @@
+"""`Model.interval`: its arguments, its result, and the way from a fitted state to inference."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._inference.limits import KINDS, Inference, Limits, Request
+from .._inference.linear import Correction, LinearSmoother
+from .._inputs.arrays import numbers
+from .._inputs.terms import target_points
+from .._selection.copies import originals
+from .._smoother.local import Status
+from .state import LocalState
+
+_MOST_DRAWS = 1_000_000
+
+
+class Interval(NamedTuple):
+    """Estimates with their limits. Arrays are shaped as by `Model.predict`, or by `Model.gradient`.
+
+    Attributes:
+        estimate: The plain fit, which is the better point estimate.
+        bias: Its estimated bias: `estimate` − `corrected`.
+        corrected: The fit with the next polynomial terms added. The limits are centred on it.
+        se: The standard error of `corrected`.
+        lower: The lower limit.
+        upper: The upper limit.
+        sigma: The noise's standard deviation σ(x), for a row of average weight; shaped as by `predict`.
+        status: A `Status` code for each target: 0 unless one of its windows was widened, or it is missing.
+    """
+
+    estimate: np.ndarray
+    bias: np.ndarray
+    corrected: np.ndarray
+    se: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    sigma: np.ndarray
+    status: np.ndarray
+
+
+def checked_request(level: Any, kind: Any, gradient: bool, draws: Any, seed: Any) -> Request:
+    """By default a band gets 400 draws, or as many as leave 10 beyond its critical value."""
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must be a number between 0 and 1, such as 0.95, got {level!r}")
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, got {kind!r}")
+    if gradient and kind == "prediction":
+        raise ValueError("kind must be 'pointwise' or 'uniform' for the gradient, which is never observed")
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise ValueError(f"seed must be a non-negative integer, got {seed!r}")
+    tail = 1 - float(level)
+    if kind != "uniform":
+        if draws is not None:
+            raise ValueError(f"draws would have no effect: it is for kind='uniform', and kind is {kind!r}")
+        return Request(float(level), kind)
+    least = math.ceil(1 / tail - 1 - 1e-9)
+    if least > _MOST_DRAWS:
+        raise ValueError(f"level must be at most {1 - 1 / _MOST_DRAWS} for a uniform band, got {level!r}")
+    if draws is None:
+        draws = min(max(400, round(10 / tail)), _MOST_DRAWS)
+    if not isinstance(draws, Integral) or not least <= int(draws) <= _MOST_DRAWS:
+        raise ValueError(
+            f"draws must be an integer from {least:,} to {_MOST_DRAWS:,} at level {level}, got {draws!r}"
+        )
+    return Request(float(level), kind, int(draws), int(seed))
+
+
+def checked_precision(weights: Any, kind: str, targets: int) -> np.ndarray:
+    """The weights of new observations, one per target."""
+    if kind != "prediction":
+        raise ValueError(
+            f"weights would have no effect: they are for kind='prediction', and kind is {kind!r}"
+        )
+    values = numbers(weights, "weights")
+    if values.shape not in ((), (targets,)):
+        raise ValueError(f"weights must be a number or have shape ({targets},), got shape {values.shape}")
+    if not (values > 0).all():
+        raise ValueError(
+            f"weights of new observations must be positive, got {values[~(values > 0)].flat[0]:g}"
+        )
+    return np.broadcast_to(values, (targets,))
+
+
+def linear_smoothers(state: LocalState) -> list[LinearSmoother]:
+    """One for each response. Copies of a row are merged, since they tell no more than the row."""
+    training, design = state.training, state.training.smoother.design
+    rows, (x, y, weights) = training.rows, training.data[:3]
+    copies = np.ones(len(x), int)
+    if training.merge_copies and (original := originals(x, y)) is not None:
+        kept, copies = np.unique(original, return_counts=True)
+        rows, y, weights = rows.take(kept), y[kept], np.bincount(original, weights)[kept]
+    return [
+        LinearSmoother(
+            rows,
+            y[:, j],
+            weights,
+            jax.tree.map(lambda array, j=j: array[j], state.window) if state.per_response else state.window,
+            design.degree,
+            training.prepare_like,
+            polynomial=training.basis is None,
+            gaussian=design.kernel.gaussian,
+            copies=copies,
+        )
+        for j in range(y.shape[1])
+    ]
+
+
+class Intervals:
+    """The intervals of a plain local fit. It keeps the estimates of the noise between calls."""
+
+    def __init__(self, state: LocalState) -> None:
+        self.state = state
+        corrections = [Correction(smoother) for smoother in linear_smoothers(state)]
+        self.responses = {equal: [Inference(each, equal) for each in corrections] for equal in (False, True)}
+
+    def at(self, x: np.ndarray, request: Request, gradient: bool, equal_variance: bool) -> Interval:
+        """Every field has a last axis for responses. Missing targets get NaN, and take no part in a band."""
+        fit, training = self.state.at_targets(x, gradient), self.state.training
+        estimate = np.asarray(fit.gradient if gradient else fit.estimate)
+        status = np.broadcast_to(fit.status, fit.estimate.shape)
+        known = status[:, 0] != Status.INVALID
+        limits = Limits._make(
+            [np.full(a.shape, np.nan) for a in (estimate, estimate, estimate, status)] + [status.copy()]
+        )
+        if known.any():
+            points = target_points(training.basis, x[known], training.rows.x[:1], slopes=gradient)
+            request = request._replace(precision=np.broadcast_to(request.precision, known.shape)[known])
+            for j, inference in enumerate(self.responses[equal_variance]):
+                for whole, part in zip(limits, inference.limits(points, request), strict=True):
+                    whole[known, ..., j] = part
+        corrected, se, margin, sigma, marks = limits
+        lower, upper = corrected - margin, corrected + margin
+        return Interval(
+            estimate, estimate - corrected, corrected, se, lower, upper, sigma, np.maximum(status, marks)
+        )
