@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .._smoother.local import Window
-from .._smoother.smoother import Points, evaluate
+from .._smoother.local import Points
+from .._smoother.smoother import evaluate
+from .._window import Window
 from .cells import pool
 from .linear import Correction
 from .noise import Level, Noise

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._smoother.smoother import Points
+from .._smoother.local import Points
 
 _ENOUGH = 4096
 """Up to this many rows are left as they are, and more are cut into at least about this many cells."""
@@ -24,7 +24,12 @@ class Cells(NamedTuple):
     def centres(self, rows: Points, weights: np.ndarray) -> Points:
         """The weighted means of x and of the basis."""
         shares = weights / self.sum(weights)[self.member]
-        return Points(*(np.stack([self.sum(shares * column) for column in a.T], axis=1) for a in rows[:2]))
+
+        def means(array: np.ndarray) -> np.ndarray:
+            return np.stack([self.sum(shares * column) for column in array.T], axis=1)
+
+        x = means(rows.x)
+        return Points(x, x if rows.basis is rows.x else means(rows.basis))
 
 
 def spread(x: np.ndarray) -> np.ndarray:

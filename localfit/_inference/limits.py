@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .. import _monomials as monomials
-from .._smoother.smoother import Points, Smoother, evaluate
+from .._smoother.local import Points
+from .._smoother.smoother import Smoother, evaluate
 from .bootstrap import Replica, student_value
 from .linear import Correction
 from .noise import Noise, estimate_noise

@@ -11,8 +11,9 @@ import numpy as np
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
 from .._inputs.terms import MAX_TERMS
-from .._smoother.local import Window
-from .._smoother.smoother import Points, Smoother
+from .._smoother.local import Points
+from .._smoother.smoother import Smoother
+from .._window import Window
 
 Prepare = Callable[[Points, np.ndarray, np.ndarray, int, np.ndarray | None], Smoother]
 """From rows, y of shape (n, k), weights, a degree and each row's variance to a smoother."""

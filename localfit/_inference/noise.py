@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._smoother.local import Window
-from .._smoother.smoother import Points, Smoother, evaluate
+from .._smoother.local import Points
+from .._smoother.smoother import Smoother, evaluate
+from .._window import Window
 from .cells import pool, spread
 from .linear import Correction, Prepare
 from .windows import scaled
@@ -78,7 +79,8 @@ class Profile:
 
     def _points(self, x: np.ndarray) -> Points:
         """Columns along which σ is constant are zeroed, and so drop out of the line."""
-        return Points(x, x * (self.window.precision > 0))
+        varying = self.window.precision > 0
+        return Points(x, x if varying.all() else x * varying)
 
     @cached_property
     def _flat(self) -> Smoother:
@@ -109,7 +111,7 @@ def estimate_noise(correction: Correction, equal_variance: bool) -> Noise:
 
     x, prepare = correction.plain.rows.x, correction.plain.prepare
     cells, weights = pool(x), np.maximum(freedom, _FLOOR)
-    centres, mass = cells.centres(Points(x, x[:, :1]), weights), cells.sum(weights)
+    centres, mass = cells.centres(Points(x, x), weights), cells.sum(weights)
     window = Window(np.zeros(x.shape[1]))
     if not equal_variance:
         window = _select(prepare, centres, cells.mean(abs(residuals), weights), mass, spread(x))

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .._smoother.local import Fit, Status, Window
-from .._smoother.smoother import Points, Smoother, evaluate
+from .._smoother.local import Fit, Points, Status
+from .._smoother.smoother import Smoother, evaluate
+from .._window import Window
 
 _LEAST_WEIGHT = {"float64": 2e-4, "float32": 0.03}
 """Rounding errors in the variance (6) stay below this times the leverage, even if a term is nearly lost."""
@@ -38,9 +39,8 @@ def steady_fit(
     points, least = points._replace(slopes=None), _LEAST_WEIGHT[np.dtype(smoother.dtype).name] * noise
 
     def attempt(index: np.ndarray, factor: float) -> Fit:
-        return evaluate(
-            smoother, points.take(index), window._replace(precision=window.precision * factor), "variance"
-        )
+        wider = window._replace(precision=window.precision * factor)
+        return evaluate(smoother, points.take(index), wider, "variance", passing=factor != 1)
 
     def clear(fit: Fit, index: np.ndarray) -> np.ndarray:
         return fit.variance >= least[index] * fit.leverage

@@ -87,7 +87,7 @@ def checked_precision(weights: Any, kind: str, targets: int) -> np.ndarray:
 
 def linear_smoothers(state: LocalState) -> list[LinearSmoother]:
     """One for each response. Copies of a row are merged, since they tell no more than the row."""
-    training, design = state.training, state.training.smoother.design
+    training, design = state.training, state.training.smoother.data
     rows, (x, y, weights) = training.rows, training.data[:3]
     copies = np.ones(len(x), int)
     if training.merge_copies and (original := originals(x, y)) is not None:
