@@ -41,10 +41,8 @@ def main() -> None:
         seconds, fitted = warm(
             partial(lambda dtype: lf.fit(x, y, h, method="exact", dtype=dtype).fitted, dtype)
         )
-        error = abs(fitted[:CHECKED] - expected).max() / y.std()
-        print(
-            f"exact, {dtype}, n = {len(x):,}, nothing skipped: {len(x) ** 2 / seconds:.2e} pairs/s, error {error:.0e} sd"
-        )
+        rate, error = len(x) ** 2 / seconds, abs(fitted[:CHECKED] - expected).max() / y.std()
+        print(f"exact, {dtype}, n = {len(x):,}, nothing skipped: {rate:.2e} pairs/s, error {error:.0e} sd")
 
     x, y = draw(0, arguments.many)
     for dtype in precisions:

@@ -80,7 +80,8 @@ def gradient() -> None:
         f" jax.block_until_ready(jax.grad(lambda h: lf.cv_error(x, y, h))(np.full(2, 0.02))); print({PEAK_MEGABYTES})"
     )
     buffers = both.lower(h).compile().memory_analysis().temp_size_in_bytes / 2**20
-    error = f"{abs(slope[0] / difference - 1):.0e} from differences; buffers {buffers:.0f} MB, process {float(memory):.0f} MB"
+    error = f"{abs(slope[0] / difference - 1):.0e} from differences;"
+    error += f" buffers {buffers:.0f} MB, process {float(memory):.0f} MB"
     report(
         "CV value and gradient, n = 20,000",
         ours,

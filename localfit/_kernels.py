@@ -86,7 +86,6 @@ class Weighting:
     product: bool = field(default=False, metadata={"static": True})
     radius: float = field(default=1.0, metadata={"static": True})
     constants: tuple[Array, ...] = ()
-    rough: bool = field(default=False, metadata={"static": True})  # Gaussian weights to float32's precision
 
     @property
     def gaussian(self) -> bool:
@@ -97,10 +96,6 @@ class Weighting:
 
         A Gaussian is multiplied by exp(shift), which keeps a distant window from underflowing.
         """
-        if self.gaussian and self.rough and isinstance(shift, float):
-            middle = targets[:, targets.shape[1] // 2, None]
-            parts = sources - middle.T, targets - middle, precision
-            return Weighting("gaussian").weights(*(a.astype("float32") for a in parts)).astype(sources.dtype)
         if self.gaussian:
             return _exp2((shift - 0.5 * _squared_distance(sources, targets, precision)) * math.log2(math.e))
         if isinstance(self.shape, Formula):

@@ -4,6 +4,7 @@ Sorting, padding and the steps of a search cost less to run than to compile. The
 the functions here, which give NumPy and Python loops for concrete values, and JAX under a trace.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -89,13 +90,21 @@ def fold_chunks(
 
 
 def map_chunks(function: Callable[[Any], Any], rows: Any, size: int, *context: Any) -> Any:
-    """`function(rows)`, which has a result per row, computed in such chunks."""
+    """`function(rows)`, a tuple of results per row, computed in such chunks."""
     count = len(jax.tree.leaves(rows)[0])
     if staged(rows, context):
         results = lax.map(function, _stacked(rows, size))
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], results)
-    parts = [function(chunk) for chunk in _chunks(rows, size)]
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
+    joined, running = None, deque[Any]()
+    # A few chunks stay in flight, so that the device works while the host copies.
+    for step, chunk in enumerate([*_chunks(rows, size), None, None], -2):
+        running.append(None if chunk is None else function(chunk))
+        if step >= 0:
+            part = running.popleft()
+            joined = joined or jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), part)
+            for whole, values in zip(jax.tree.leaves(joined), jax.tree.leaves(part), strict=True):
+                whole[step * size : (step + 1) * size] = np.asarray(values)[: count - step * size]
+    return joined
 
 
 def padded(rows: Any, multiple: int) -> Any:

@@ -56,6 +56,7 @@ class Design:
     limits: Array  # (2, q) the least and the greatest value of each basis function
     degree: int = field(metadata={"static": True})
     polynomial: bool = field(default=False, metadata={"static": True})  # Φ is the identity, or unused
+    scattered: bool = field(default=False, metadata={"static": True})  # its targets are few and far between
     mesh: Mesh | None = field(default=None, metadata={"static": True})
 
     @property
@@ -76,6 +77,9 @@ class Sums(NamedTuple):
     squares: Array | None  # Σ K² w · noise · monomials up to twice the degree, if asked for
     centre: Array  # (q,)
     peak: Array  # K at zero offset, on the scale of these sums
+    estimate: Array | None = (
+        None  # Σ ℓ y, in place of y's moments, where the targets came with their influence
+    )
 
 
 class _Accuracy(NamedTuple):
@@ -129,11 +133,12 @@ def kernel_sums(
         return _sweep(design, tiles, bound < shift + accuracy.cutoff, tile, precision, centre, shift, squares)
 
     def total(sums: Sums) -> Sums:
-        if shard:
-            return sums._replace(moments=lax.psum(sums.moments, AXIS), squares=lax.psum(sums.squares, AXIS))
-        return sums
+        if not shard:
+            return sums
+        moments, squared, estimate = lax.psum((sums.moments, sums.squares, sums.estimate), AXIS)
+        return sums._replace(moments=moments, squares=squared, estimate=estimate)
 
-    items = _cut((targets, precision), tile_sizes(len(targets.x)).targets)
+    items = _cut((targets, precision), tile_sizes(len(targets.x), design.scattered).targets)
     x, basis, reach, live = _bounds(
         items[0].x, items[0].basis, items[1], items[0].live.astype(precision.dtype)
     )
@@ -188,21 +193,23 @@ def _sweep(
     x, precision, kernel = tile.x.T, precision.T, design.kernel
     times = partial(jnp.matmul, precision="highest")
 
-    def pair(sources: Sources) -> tuple[Array, Array | None]:
+    def pair(sources: Sources) -> tuple[Array, Array | None, Array | None]:
         weights = kernel.weights(sources.x, x, precision, shift)
         weights = jnp.where(sources.group[:, None] == tile.group[None], 0, weights)
         powers, responses, noisy = features(design, sources, centre, design.degree)
-        if tile.influence is None:
-            moments = times(jnp.concatenate([powers, responses]), weights)
-        else:
+        if tile.influence is not None:
             equivalent = weights * times(powers[: tile.influence.shape[1]].T, tile.influence.T)
-            moments = jnp.concatenate([times(powers, weights), times(sources.y.T, equivalent)])
-        return moments, times(noisy, weights**2) if squares else None
+            return times(powers, weights), None, times(equivalent.T, sources.y)
+        moments = times(jnp.concatenate([powers, responses]), weights)
+        return moments, times(noisy, weights**2) if squares else None, None
 
-    moments, squared = jax.tree.map(jnp.transpose, sparse_sum(pair, near, tiles))
+    *totals, estimate = sparse_sum(pair, near, tiles)
+    moments, squared = jax.tree.map(jnp.transpose, totals)
     origin = jnp.zeros_like(x[:, :1])
     peak = kernel.weights(origin.T, origin, origin, shift)[0]
-    return Sums(moments, squared, jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x)))
+    return Sums(
+        moments, squared, jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x)), estimate
+    )
 
 
 def _precise(

@@ -5,23 +5,27 @@ import math
 import numpy as np
 
 from .._kernels import Weighting
+from .._staging import column_range
 from .._window import Window
 from .lattice import Lattice
 
 MOST_COLUMNS = 3
 
 # Rough costs in nanoseconds on two CPU cores. Only their ratios matter.
-_PAIR, _SORTED_ROW, _SPREAD_VALUE, _NODE_SUM, _THIN_TARGET = 0.9, 250.0, 1.0, 12.0, 5000.0
+_PAIR, _SORTED_ROW, _SPREAD_VALUE, _THIN_TARGET = 0.9, 250.0, 1.5, 25_000.0
 
 _MOST_SUMS = 2**25
 """Nodes times the sums at each: this bounds the lattice's memory."""
 
 
 def sample(rows: np.ndarray, count: int) -> np.ndarray:
-    """About `count` of the rows, spread so that neither their order nor a period in it biases the choice."""
+    """At most `count` of the rows, spread so that neither their order nor a period in it biases the choice."""
     if len(rows) <= count:
         return rows
-    return rows[np.sort(np.arange(count) * 0.6180339887498949 % 1 * len(rows)).astype(np.intp)]
+    # One row from each of `count` equal runs, at a place that moves by the golden ratio.
+    ends = np.arange(count + 1) * len(rows) // count
+    turns = np.arange(count) * 0.6180339887498949
+    return rows[ends[:-1] + ((turns - np.floor(turns)) * np.diff(ends)).astype(np.intp)]
 
 
 def nodes_per_bandwidth(
@@ -32,7 +36,7 @@ def nodes_per_bandwidth(
     A Gaussian's error falls as the spacing to the fourth power, and as the root of the rows in a window.
     """
     in_window = rows / np.maximum(spans / 2.5, 1).prod(dtype=float)
-    base = (10.0 if len(spans) == 1 else 3.0) * np.clip(200 / in_window, 1, 20) ** 0.125
+    base = (10.0, 3.7, 3.4)[len(spans) - 1] * np.clip(120 / in_window, 1, 4) ** 0.125
     return base * roughness(kernel) * (1 + 0.2 * max(degree - 1, 0)) * max(1e-3 / tolerance, 0.1) ** 0.25
 
 
@@ -68,27 +72,34 @@ def place(
     """
 
     def around(points: np.ndarray) -> np.ndarray:
-        return np.clip([points.min(0) - reach, points.max(0) + reach], *extent).astype(extent.dtype)
+        return np.clip(column_range(points) + np.stack([-reach, reach]), *extent).astype(extent.dtype)
 
-    def nodes(box: np.ndarray) -> float:
-        return float(np.maximum((box[1] - box[0]) * density + 3, 16).prod(dtype=float))
+    def shape(box: np.ndarray) -> np.ndarray:
+        return np.maximum((box[1] - box[0]) * density + 3, 16).astype(float)
 
-    box, worth = extent, _THIN_TARGET * count / len(focus) / (_NODE_SUM * sums)
-    if nodes(box) > min(_MOST_SUMS / sums, 4 * count):
+    def cost(box: np.ndarray) -> float:
+        return _node_cost(shape(box), sums)
+
+    box, worth = extent, _THIN_TARGET * count / len(focus)
+    if cost(box) > 4e7:
         box = around(focus)
         while len(focus) > 1:
             # Give up the sparsest points, at one end of one column, for the most nodes each.
             trials = [focus[keep] for keep in _trimmings(focus)]
-            gains = [(nodes(box) - nodes(around(kept))) / (len(focus) - len(kept)) for kept in trials]
-            if not trials or (max(gains) < worth and nodes(box) * sums <= _MOST_SUMS):
+            gains = [(cost(box) - cost(around(kept))) / (len(focus) - len(kept)) for kept in trials]
+            if not trials or (max(gains) < worth and shape(box).prod() * sums <= _MOST_SUMS):
                 break
             focus = trials[int(np.argmax(gains))]
             box = around(focus)
     return cover(box[0], box[1], density)
 
 
+def _node_cost(shape: np.ndarray, sums: int) -> float:
+    return float(shape.prod() * sums * (8 + 0.03 * np.minimum(shape, 1200).sum()))
+
+
 def _trimmings(points: np.ndarray) -> list[np.ndarray]:
-    cuts = [(c, c.min() + share * np.ptp(c)) for c in points.T for share in (0.3, 0.7)]
+    cuts = [(c, c.min() + share * np.ptp(c)) for c in points.T for share in (0.15, 0.85)]
     masks = [column >= cut if i % 2 == 0 else column <= cut for i, (column, cut) in enumerate(cuts)]
     return [mask for mask in masks if 0 < mask.sum() < len(points)]
 
@@ -107,9 +118,7 @@ def exact_cost(rows: int, targets: int, pairs: float, sums: int) -> float:
 
 def lattice_cost(lattice: Lattice, rows: int, targets: int, sums: int, channels: int) -> float:
     """The cost of the lattice, on the same scale; infinite if it would not fit in memory."""
-    nodes = math.prod(lattice.shape)
-    if nodes * sums > 2 * _MOST_SUMS:
+    if math.prod(lattice.shape) * sums > 2 * _MOST_SUMS:
         return math.inf
-    return (
-        _SPREAD_VALUE * 4 ** len(lattice.shape) * channels * (rows + targets / 3) + _NODE_SUM * nodes * sums
-    )
+    values = 4 ** len(lattice.shape) * channels * (rows + targets / 3)
+    return _SPREAD_VALUE * values + _node_cost(np.array(lattice.shape, float), sums)

@@ -10,29 +10,39 @@ from .._staging import Array, detach, namespace, take
 
 
 class TileSizes(NamedTuple):
-    """Rows per source tile, per target tile and per step of the careful pass; the most targets and
-    pairs in a call of the exact engine; and rows per call of the lattice."""
+    """How many rows are taken at a time."""
 
-    sources: int
+    sources: int  # in a tile
     targets: int
-    careful: int
-    chunk: int
-    pairs: int
-    rows: int
+    scattered: int  # targets in a tile, where they are few and far between
+    careful: int  # targets in a step of the careful pass
+    chunk: int  # targets in a call of the exact engine
+    pairs: int  # in such a call
+    rows: int  # in a call of the lattice
 
 
-CPU = TileSizes(sources=512, targets=256, careful=1, chunk=24_576, pairs=10**9, rows=12_288)
+CPU = TileSizes(sources=512, targets=256, scattered=32, careful=1, chunk=24_576, pairs=10**9, rows=12_288)
 """A tile pair stays in cache, yet is large enough for XLA to share among cores."""
 
 ACCELERATOR = TileSizes(
-    sources=16_384, targets=2_048, careful=128, chunk=786_432, pairs=4 * 10**11, rows=1_572_864
+    sources=16_384,
+    targets=2_048,
+    scattered=2_048,
+    careful=128,
+    chunk=786_432,
+    pairs=4 * 10**11,
+    rows=1_572_864,
 )
 """Each step of a loop costs a kernel launch and a look at its condition, so steps are long."""
 
 
-def tile_sizes(rows: int = 2**62) -> TileSizes:
+def tile_sizes(rows: int = 2**62, scattered: bool = False) -> TileSizes:
     """The sizes for this platform, cut down to divide `rows`: a bucket size, or few enough for one tile."""
     sizes = CPU if jax.default_backend() == "cpu" else ACCELERATOR
+    if scattered:
+        return sizes._replace(
+            sources=math.gcd(sizes.scattered, rows), targets=math.gcd(sizes.scattered, rows)
+        )
     if rows < bucket(0):
         return sizes._replace(sources=rows, targets=rows)
     return sizes._replace(sources=math.gcd(sizes.sources, rows), targets=math.gcd(sizes.targets, rows))
@@ -71,7 +81,7 @@ class Layout(NamedTuple):
         return result
 
 
-def layout(x: Array, size: int, precision: Array | None = None) -> Layout:
+def layout(x: Array, size: int, precision: Array | None = None, scattered: bool = False) -> Layout:
     """Order the rows of `x` so that each tile covers a small box, and pad them to `size`.
 
     Sort-tile-recursive: cut the rows into slabs along one column, each slab along the next, and so on.
@@ -79,9 +89,10 @@ def layout(x: Array, size: int, precision: Array | None = None) -> Layout:
     """
     x, precision = detach((x, precision))
     xp, (rows, columns) = namespace(x, precision), x.shape
-    tile, levels = tile_sizes(bucket(rows)).sources, min(columns, 3)
+    sizes = tile_sizes(bucket(rows), scattered)
+    tile, levels = sizes.sources, min(columns, 3)
     order = xp.arange(rows, dtype="int32")
-    if rows > tile_sizes(bucket(rows)).targets:
+    if rows > sizes.targets:
         sample = xp.sort(x[:: max(1, rows // 128)], axis=0)
         middle = sample[len(sample) // 2]
         spread = sample[-1 - len(sample) // 20] - sample[len(sample) // 20]

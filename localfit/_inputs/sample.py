@@ -45,7 +45,8 @@ def read_sample(X: Any, y: Any, weights: Any, missing: str) -> Sample:
     if responses.timed:
         raise ValueError("y must hold numbers, not dates or durations")
     data = shaped_data(x, y, None if weights is None else read_columns(weights, "weights")[0])
-    x, y, weights = (np.array(array, order="C") for array in data[:3])
+    x, y = np.array(data.x, order="C"), np.array(data.y, order="C")
+    weights = data.weights if weights is None else np.array(data.weights)
     data, dropped = Data(x, y, weights, data.response_shape), 0
     if missing == "drop":
         complete = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(weights)

@@ -75,10 +75,8 @@ class Batch(Sequence[Any]):
         done = self._estimates(
             {i: (m._sample.data.x, m._sample.data.x.shape[:1]) for i, m in self._models.items()}
         )
-        return [
-            done[i] if i in done else member.fitted if member else None
-            for i, member in enumerate(self._members)
-        ]
+        done |= {i: model.fitted for i, model in self._models.items() if i not in done}
+        return [done.get(i) for i in range(len(self))]
 
     def predict(self, targets: Any) -> Any:
         """Every model's estimates at the same targets: shape (data sets, m), or (data sets, m, k)."""

@@ -55,6 +55,7 @@ def summarise(
     measures: dict[str, Any] | None = None,
     copies: int = 0,
     status: np.ndarray | None = None,
+    on_lattice: np.ndarray | None = None,
 ) -> Summary:
     """The settings, followed by whichever results are given."""
     names = {0: "constant", 1: "linear", 2: "quadratic", 3: "cubic"}
@@ -86,6 +87,10 @@ def summarise(
             )
         )
     lines += [(label, _numbers(value)) for label, value in (measures or {}).items()]
+    if on_lattice is not None:
+        served = int(on_lattice.sum())
+        both = f"lattice for {served:,} rows, exact for {len(sample.used.x) - served:,}"
+        lines.append(("engine", both if served else "exact"))
     if copies:
         lines.append(("copies", f"{copies:,} rows repeat others; copies were left out together"))
     for code, words in (Status.WIDENED, "had their window widened"), (Status.REDUCED, "got fewer terms"):

@@ -75,10 +75,10 @@ def totals(y: Array, weight: Array, fit: Fit, *, miss: Array = 1.0) -> Array:
     A window that fails counts as a `miss`: by default the whole range of y, which is 1 in these units.
     """
     xp = namespace(y, weight, fit)
-    good = ((fit.status == Status.OK.value) & (weight > 0))[:, None]
-    squares = xp.where(good, y - fit.estimate, miss * xp.ones_like(y[0])[None]) ** 2
-    columns = xp.concatenate([squares, xp.where(good, fit.leverage[:, None], 0)], axis=1)
-    return (weight[:, None] * columns).sum(0)
+    good = (fit.status == Status.OK.value) & (weight > 0)
+    residuals = xp.where(good[:, None], y - fit.estimate, miss * xp.ones_like(y[0])[None])
+    trace = (weight * xp.where(good, fit.leverage, 0)).sum()
+    return xp.concatenate([(weight[:, None] * residuals**2).sum(0), trace[None]])
 
 
 def without_own_rows(fit: Fit, y: Array, weight: Array, criterion: str, most: float) -> Fit:
@@ -110,6 +110,11 @@ class Problem:
 
     def totals(self, window: Window, care: Care | None = None) -> Array:
         return totals(self.y, self.weight, (care or Care())(self.fit, window, context=self))
+
+    def measure(self, window: Window, *, careful: bool) -> tuple[Array, Array]:
+        """The `totals`, and which fits still need the careful pass."""
+        fit, unsure = self.fit(window, careful=careful)
+        return totals(self.y, self.weight, fit), unsure
 
     def fit(self, window: Window, *, careful: bool) -> tuple[Fit, Array]:
         """The fits that are scored, and which of them still need the careful pass."""

@@ -18,7 +18,6 @@ from .._staging import Array, fetch, namespace, repeat
 _TOLERANCE = {"float64": 3e-6, "float32": 1e-4}
 """A point is stationary if no parameter changes the loss faster than this."""
 
-_SHORTEST_STEP = 1e-4
 _LBFGS = optax.scale_by_lbfgs(memory_size=10)
 _lbfgs_memory = jax.jit(_LBFGS.init)
 
@@ -47,30 +46,32 @@ class Descent(NamedTuple):
     converged: Array
     path: Array
     losses: Array
+    resolution: Array  # a step shorter than this is not worth taking
 
 
 def descend(
-    objective: Callable[[Array], tuple[Array, Array]],
+    objective: Callable[[Array], tuple[Array, ...]],
     pure: jax.tree_util.Partial,
     start: Array,
     box: Box,
     optimizer: optax.GradientTransformation | None,
     max_steps: int,
     wanted: Array,
+    resolution: float = 1e-4,
 ) -> Descent:
     """Minimise from `start`; if the run is not `wanted`, return at once with an infinite loss.
 
-    `objective` gives the loss and its gradient. `pure` gives the loss alone, for optimisers that call it.
+    `objective` gives the loss and its gradient first. `pure` gives the loss alone, for optimisers that call it.
     """
 
     def step(state: Descent) -> Descent:
-        loss, gradient = objective(state.trial)
+        loss, gradient, *_ = objective(state.trial)
         tick()
         if optimizer is None:
             return fetch(_lbfgs_step(state, loss, gradient, box))
         return fetch(_optimizer_step(optimizer, pure, state, loss, gradient, box))
 
-    state = _begin(start, optimizer, max_steps)
+    state = _begin(start, optimizer, max_steps)._replace(resolution=np.asarray(resolution, start.dtype))
     state = repeat(lambda s: ~s.converged & (s.steps < max_steps) & wanted, step, state, pure, box, wanted)
     return state._replace(memory=None)
 
@@ -92,7 +93,9 @@ def _begin(start: Array, optimizer: optax.GradientTransformation | None, max_ste
         np.full(max_steps + 1, np.inf, start.dtype),
     )
     gradient = np.zeros(start.shape, start.dtype)
-    return Descent(start, losses[0], gradient, start, memory, np.int32(-1), np.False_, path, losses)
+    return Descent(
+        start, losses[0], gradient, start, memory, np.int32(-1), np.False_, path, losses, losses[0]
+    )
 
 
 def _accept(state: Descent, loss: Array, gradient: Array, box: Box) -> Descent:
@@ -132,10 +135,12 @@ def _lbfgs_step(state: Descent, loss: Array, gradient: Array, box: Box) -> Desce
     wanted = jnp.minimum(jnp.where(convex, size, jnp.where(first, 0.2, 2.5 * length)), 1.5)
     new = new._replace(trial=box.clip(new.point - direction * (wanted / size)), memory=memory)
 
+    new = new._replace(converged=new.converged | (convex & (new.steps > 1) & (size < state.resolution)))
+
     # The minimum of the parabola through both losses with the known slope.
     fraction = jnp.clip(jnp.nan_to_num(-slope / (2 * (loss - state.loss - slope))), 0.1, 0.5)
     # With no decrease even over a negligible step, this is a minimum at a kink or within rounding noise.
-    shorter = state._replace(trial=state.point + fraction * move, converged=~(length > _SHORTEST_STEP))
+    shorter = state._replace(trial=state.point + fraction * move, converged=~(length > state.resolution))
     return _choose(first | (loss < state.loss + 1e-4 * jnp.minimum(slope, 0)), new, shorter)
 
 

@@ -21,25 +21,29 @@ from .._kernels import Weighting
 from .._progress import progress, tick
 from .._smoother.local import Care
 from .._smoother.smoother import Smoother
-from .._staging import Array, fetch
+from .._staging import Array
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of
 from .descent import Box, Descent, descend
-from .parts import OnLattice, chunked, exactly, on_lattice, part_slopes, part_totals, thin_rows, with_kernel
+from .objective import careful_loss, loss_and_gradient
+from .parts import OnLattice, chunked, exactly, on_lattice, part_totals, thin_rows, with_kernel
 from .scan import effort_for, gaussian_ratio, look_closer, scan, smooth, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import survey
 
 Parts = list[OnLattice | Problem]
 
-_NARROWER, _WIDER = np.log(1.6), np.log(2.5)
+_NARROWER, _WIDER = np.log(1.45), np.log(2.0)
 """How far a region extends from its middle."""
 
-_MOST_REGIONS = 25
+_MOST_REGIONS, _RESOLUTION = 25, 5e-3
 _PAIRS = 4e8
 """Where more pairs than this would be visited, a subset of the rows is scored against all the data."""
 
 _LEAST_SUBSET, _GREATEST_SUBSET = 1536, 24_576
+_LEAST_SCORED = 147_456
+"""A score over this many rows, or an eighth of them all if that is more, places h to within about 5%."""
+
 _SCANNED_ROWS, _SUBSAMPLE, _PATCH = 36_864, 1536, 512
 
 
@@ -64,10 +68,12 @@ class _Run:
         self.scales, self.kernel = survey(sources.x, sources.weight), smoother.data.kernel
         self.width, self.box = self.scales.width, box_of(self.scales, search.bounds)
         self.weight = sources.weight * self.scales.scored
-        self.criterion = criterion_of(smoother, scoring.criterion, sources.y, self.weight)
+        self.rows = planning.sample(np.flatnonzero(self.weight), max(_LEAST_SCORED, len(self.weight) // 8))
+        self.criterion = self._criterion(self.rows)
         self.gridded = (
             scoring.groups is None and len(self.width) <= planning.MOST_COLUMNS and sources.y.shape[1] <= 16
         )
+        self._fineness = planning.roughness(self.kernel) * (1 + 0.2 * max(smoother.data.degree - 1, 0))
         self.dense: OnLattice | None = None
 
     def starts(self) -> list[np.ndarray]:
@@ -75,7 +81,7 @@ class _Run:
         rows, columns = self.bulk.x.shape
         ratio = gaussian_ratio(self.kernel, columns)
         if not self.gridded:
-            some = planning.sample(np.flatnonzero(self.scales.scored), _SUBSAMPLE)
+            some = planning.sample(self.rows, _SUBSAMPLE)
             problem, scales = self._alone(some), survey(self.bulk.x[some], self.weight[some])
             effort = effort_for(len(some))
             seen = scan(problem, scales._replace(width=self.width), self.box, effort)
@@ -88,7 +94,7 @@ class _Run:
         assert self.dense is not None
         part = self.dense
         if rows > 2 * _SCANNED_ROWS:
-            some = planning.sample(np.arange(rows), _SCANNED_ROWS)
+            some = planning.sample(self.rows, _SCANNED_ROWS)
             part = on_lattice(part.spread, self.bulk, self.weight, some, self._criterion(some))
         part = with_kernel(part, Weighting("gaussian"))
         box = Box(self.box.low - ratio, self.box.high - ratio)
@@ -99,7 +105,7 @@ class _Run:
     def _first_lattice(self) -> Lattice:
         """Fine enough for the bandwidth that a fairly wiggly surface would have, over all but stray rows."""
         rows, columns = self.bulk.x.shape
-        nodes = {1: min(rows / 2, 16_000), 2: 10.8 * rows ** (1 / 4.3), 3: min(rows, 2e5) ** (1 / 3)}[columns]
+        nodes = {1: min(rows / 2, 16_000), 2: 10 * rows ** (1 / 4.3), 3: min(rows, 2e5) ** (1 / 3)}[columns]
         some = np.sort(planning.sample(self.bulk.x, 2048), axis=0)
         low, high = some[len(some) // 500], some[-1 - len(some) // 500]
         box = np.clip([low - (high - low) / 4, high + (high - low) / 4], *self.bulk.extent)
@@ -120,12 +126,12 @@ class _Run:
             return []
         side = np.log(np.maximum(np.ptp(x[near], axis=0) / self.width, 1e-12))
         narrowest = box.clip(np.minimum(side - np.log(len(near)) / len(side) + 0.3, best))
+        if (narrowest > finest - 0.5).all():
+            return []
         problem = self._alone(near)
         losses = partial(
             self._losses, [replace(problem, design=replace(problem.design, kernel=Weighting("gaussian")))]
         )
-        if (narrowest > finest).all():
-            return []
         line = np.linspace(box.clip(np.minimum(side, best)), narrowest, 5)
         if min(losses(line)) > (rival := losses(best[None])[0]) - 0.05:
             return []
@@ -146,7 +152,7 @@ class _Run:
     def _spread(self, lattice: Lattice) -> None:
         spread = self.bulk.spread(lattice)
         if self.dense is None:
-            self.dense = on_lattice(spread, self.bulk, self.weight, slice(None), self.criterion)
+            self.dense = on_lattice(spread, self.bulk, self.weight, self.rows, self.criterion)
         else:
             self.dense = replace(self.dense, spread=place(self.bulk.design.mesh, spread))
 
@@ -170,8 +176,10 @@ class _Run:
                 radius = np.full_like(point, _NARROWER)
                 point = look_closer(partial(self._losses, parts), point, radius, region, np.int32(2))
             objective = partial(_objective, parts, [Care() for _ in parts], self.width)
-            pure = jax.tree_util.Partial(_pure_loss, parts, self.width)
-            run = descend(objective, pure, point, region, search.optimizer, search.max_steps, np.True_)
+            pure = jax.tree_util.Partial(careful_loss, parts, self.width)
+            run = descend(
+                objective, pure, point, region, search.optimizer, search.max_steps, np.True_, _RESOLUTION
+            )
             path, losses = (
                 [*path[:-1], *run.path[: run.steps + 1]],
                 [*losses[:-1], *run.losses[: run.steps + 1]],
@@ -192,6 +200,12 @@ class _Run:
         wide = point[:columns] > gaussian_ratio(self.kernel, columns) - 1
         low = np.where(wide, np.minimum(point[:columns] - _NARROWER, 0), point[:columns] - _NARROWER)
         high = np.where(wide, np.inf, point[:columns] + _WIDER)
+        if self.dense is not None:
+            # Spread anew only once the descent has come to the limit of this lattice.
+            finest = np.log(
+                1.26 * self._fineness * np.asarray(self.dense.spread.lattice.spacing) / self.width
+            )
+            low = np.maximum(low, finest) if (point[:columns] > finest + 0.1).all() else low
         # A shear may move as far as makes the window half as sharp again along its column.
         sharpness, (i, j) = window_at(point, self.width).sharpness * self.width, np.tril_indices(columns, -1)
         turn = np.maximum(sharpness[j], 1) * np.exp(point[i]) if len(point) > columns else np.zeros(0)
@@ -200,17 +214,17 @@ class _Run:
 
     def _parts(self, point: np.ndarray, region: Box) -> Parts:
         """The lattice for the rows that it can score in this region, and the exact engine for the others."""
-        columns, rest, parts = len(self.width), self.scales.scored, Parts()
+        columns, rows, parts = len(self.width), self.rows, Parts()
         narrow = point.copy()
-        narrow[:columns] = (point + region.low)[:columns] / 2
+        narrow[:columns] = region.low[:columns]
         window = window_at(narrow, self.width)
         if self.gridded and self._lattice_suits(window):
             assert self.dense is not None
-            thin = np.asarray(thin_rows(self.dense, window))[: len(rest)] & rest
-            weight = chunked(self.weight * ~thin, tile_sizes().rows)
+            thin = np.asarray(thin_rows(self.dense, window))[: len(rows)]
+            weight = chunked(self.weight[rows] * ~thin, tile_sizes().rows)
             parts.append(replace(self.dense, weight=place(self.bulk.design.mesh, weight)))
-            rest = thin
-        if len(rows := np.flatnonzero(rest)):
+            rows = rows[thin]
+        if len(rows):
             widest = window_at(region.high, self.width) if len(point) == columns else None
             pairs = planning.pairs_per_target(
                 self.bulk.x, self.bulk.x[planning.sample(rows, 32)], self.kernel, window
@@ -222,17 +236,13 @@ class _Run:
 
     def _lattice_suits(self, window: Window) -> bool:
         """Whether the lattice in use, or else a finer one, resolves this window at a fair cost."""
-        density = (
-            window.sharpness
-            * planning.roughness(self.kernel)
-            * (1 + 0.2 * max(self.bulk.design.degree - 1, 0))
-        )
+        density = window.sharpness * self._fineness
         if (
             self.dense is not None
-            and (np.asarray(self.dense.spread.lattice.spacing) * density <= 1 / 1.5).all()
+            and (np.asarray(self.dense.spread.lattice.spacing) * density <= 1 / 1.25).all()
         ):
             return True
-        lattice = self.bulk.lattice(window, 2.3 * density)
+        lattice = self.bulk.lattice(window, 2 * density)
         if self.bulk.cost(lattice) > 2 * _PAIRS or self.bulk.saving(lattice, window, None, self.bulk.x) < 0:
             return False
         self._spread(lattice)
@@ -240,19 +250,12 @@ class _Run:
 
 
 def _objective(parts: Parts, cares: list[Care], width: np.ndarray, point: np.ndarray) -> tuple[Array, Array]:
-    results = [care(part_slopes, part, width, point) for part, care in zip(parts, cares, strict=True)]
-    return fetch(_loss_and_gradient(parts[0].criterion, *map(sum, zip(*results, strict=True))))
-
-
-@jax.jit
-def _loss_and_gradient(criterion: Criterion, totals: Array, slopes: Array) -> tuple[Array, Array]:
-    loss, weights = jax.value_and_grad(lambda totals: criterion.loss(criterion.errors(totals)))(totals)
-    return loss, (weights[:, None] * slopes).sum(0)
-
-
-def _pure_loss(parts: Parts, width: Array, point: Array) -> Array:
-    criterion, window = parts[0].criterion, window_at(point, width)
-    return criterion.loss(criterion.errors(sum(part_totals(part, window, careful=True)[0] for part in parts)))
+    first, *rest = parts
+    others = np.zeros(len(first.criterion.norm) + 1, width.dtype)
+    if rest:
+        others = cares[1](part_totals, rest[0], window_at(point, width))
+    loss, gradient, own = cares[0](loss_and_gradient, first, width, point, others)
+    return loss, gradient + (cares[1](loss_and_gradient, rest[0], width, point, own)[1] if rest else 0)
 
 
 def _best_on_lines(

@@ -9,9 +9,9 @@ from .._engine.batches import map_members
 from .._smoother.many import common_sizes, trimmed
 from .._smoother.smoother import Smoother
 from .criteria import Problem, Scoring, pose
-from .scan import Effort, effort_for, scan
+from .scan import Effort, effort_for
 from .search import select, select_posed
-from .space import Search, Selection, box_of
+from .space import Search, Selection
 from .survey import Survey, survey
 
 
@@ -42,11 +42,4 @@ def _member(
 
 
 def _select(member: tuple[Problem, Survey, Search], effort: Effort) -> Selection:
-    problem, scales, search = member
-    # A scan only ranks bandwidths, and weights in float32 take under half the time.
-    rough = replace(
-        problem, design=replace(problem.design, kernel=replace(problem.design.kernel, rough=True))
-    )
-    return select_posed(
-        problem, scales, search, effort, scan(rough, scales, box_of(scales, search.bounds), effort)
-    )
+    return select_posed(*member, effort)

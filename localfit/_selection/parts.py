@@ -1,5 +1,6 @@
 """The score of large data, in parts: rows that a lattice serves, and rows that are fitted exactly."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,19 +11,18 @@ import numpy as np
 
 from .._engine.devices import place
 from .._engine.exact import Targets
-from .._engine.loop import sparse_sum
+from .._engine.loop import sparse_map, sparse_sum
 from .._engine.planning import MOST_COLUMNS
-from .._engine.tiles import bucket, layout, tile_sizes
+from .._engine.tiles import layout, tile_sizes
 from .._progress import progress
 from .._smoother.hybrid import Bulk
-from .._smoother.local import Care, Points, Status
+from .._smoother.local import Care, Fit, Points, Status
 from .._smoother.nodes import Spread, fit_nodes, fit_points
 from .._smoother.smoother import Smoother
-from .._smoother.tiled import placed
+from .._smoother.tiled import facing, few_bucket, placed
 from .._staging import Array, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
-from .space import window_at
 
 
 @jax.tree_util.register_dataclass
@@ -36,21 +36,35 @@ class OnLattice:
     weight: Array
     criterion: Criterion
 
-    def scored(self, window: Window, most: float, reduce: Any) -> Any:
-        """`reduce` applied to the function that gives a chunk's y, weights and fits, and to the chunks."""
+    def measure(self, window: Window, *, careful: bool) -> tuple[Array, Array]:
+        """As `Problem.measure`. A row that the lattice cannot score is somewhat worse than a guess."""
+        fitted, miss = self._fitter(window), 1.5 * self.spread.deviation
+        chunks, active = (self.points, self.y, self.weight), (self.weight > 0).any(1)
+        total = sparse_sum(lambda chunk: totals(*chunk[1:], fitted(chunk), miss=miss), active, chunks)
+        return total, jnp.zeros(1, bool)
+
+    def thin(self, window: Window) -> Array:
+        """Which rows the lattice cannot score at this bandwidth."""
+        fitted, chunks = self._fitter(window), (self.points, self.y, self.weight)
+        status = sparse_map(lambda chunk: fitted(chunk).status, (self.weight > 0).any(1), chunks)
+        return status.ravel() != Status.OK.value
+
+    def _fitter(self, window: Window) -> Callable[[Any], Fit]:
         surface = fit_nodes(self.spread, window, None)
 
-        def fitted(chunk: tuple[Points, Array, Array]) -> tuple[Array, Array, Any]:
+        def fitted(chunk: tuple[Points, Array, Array]) -> Fit:
             points, y, weight = chunk
             fit, served = fit_points(surface, points)
             fit = fit._replace(status=jnp.where(served, Status.OK.value, Status.EMPTY.value))
-            return y, weight, without_own_rows(fit, y, weight, self.criterion.name, most)
+            return without_own_rows(fit, y, weight, self.criterion.name, 0.9)
 
-        return reduce(fitted, (self.weight > 0).any(1), (self.points, self.y, self.weight))
+        return fitted
 
 
-def on_lattice(spread: Spread, bulk: Bulk, weight: np.ndarray, rows: Any, criterion: Criterion) -> OnLattice:
-    """The part that scores these rows (an index or a slice) with these weights."""
+def on_lattice(
+    spread: Spread, bulk: Bulk, weight: np.ndarray, rows: np.ndarray, criterion: Criterion
+) -> OnLattice:
+    """The part that scores these rows; `weight` has an entry for every row."""
     sources, chunk = bulk.design.sources, tile_sizes().rows
     arrays = (
         Points(sources.x[rows], sources.basis[rows] if spread.order else None),
@@ -64,7 +78,8 @@ def on_lattice(spread: Spread, bulk: Bulk, weight: np.ndarray, rows: Any, criter
 def chunked(rows: Any, chunk: int) -> Any:
     """Rows cut into chunks, of which there are few different numbers."""
     count = -(-len(jax.tree.leaves(rows)[0]) // chunk)
-    step = 2 ** max(count.bit_length() - 3, 0)
+    # XLA would inline a loop of one chunk, and then work out the nodes' fits again for every row.
+    step = 2 ** max(count.bit_length() - 3, 1)
     return jax.tree.map(lambda a: a.reshape(-1, chunk, *a.shape[1:]), padded(rows, step * chunk))
 
 
@@ -85,53 +100,21 @@ def exactly(
         own = near.order.inverse()[rows if index is None else np.searchsorted(index, rows)]
     else:
         design, own = design.with_sources(group=near.order.arrange(scoring.groups)), scoring.groups[rows]
-    order = layout(sources.x[rows], bucket(len(rows)) if len(rows) > 64 else 64)
+    design = facing(design, len(rows))
+    order = layout(sources.x[rows], few_bucket(len(rows)), None, design.scattered)
     x, basis, y = (take(array, order.arrange(rows)) for array in sources[:3])
     group = order.arrange(own) if scoring.criterion == "cv" else np.full(len(x), -1, np.int32)
     weight = order.pad_zero(weight.astype(x.dtype))
     return Problem(placed(design, len(x)), Targets(x, basis, group, weight > 0), y, weight, criterion)
 
 
-def _totals(part: OnLattice | Problem, window: Window, careful: bool) -> tuple[Array, Array]:
-    if isinstance(part, Problem):
-        fit, unsure = part.fit(window, careful=careful)
-        return totals(part.y, part.weight, fit), unsure
-
-    def summed(fitted: Any, active: Array, chunks: Any) -> Array:
-        # A row that the lattice cannot serve counts as somewhat worse than guessing the mean.
-        return sparse_sum(
-            lambda chunk: totals(*fitted(chunk), miss=1.5 * part.spread.deviation), active, chunks
-        )
-
-    return part.scored(window, 0.9, summed), jnp.zeros(1, bool)
-
-
 @partial(jax.jit, static_argnames="careful")
 def part_totals(part: OnLattice | Problem, window: Window, *, careful: bool) -> tuple[Array, Array]:
-    """The `totals` of a part."""
-    return _totals(part, window, careful)
+    """A part's `measure`, compiled."""
+    return part.measure(window, careful=careful)
 
 
-@partial(jax.jit, static_argnames="careful")
-def part_slopes(part: OnLattice | Problem, width: Array, point: Array, *, careful: bool) -> tuple[Any, Array]:
-    """The same, and their derivatives. In forward mode the rows are only read, and never spread again."""
-
-    def both(point: Array) -> tuple[Array, tuple[Array, Array]]:
-        values, unsure = _totals(part, window_at(point, width), careful)
-        return values, (values, unsure)
-
-    slopes, (values, unsure) = jax.jacfwd(both, has_aux=True)(point)
-    return (values, slopes), unsure
-
-
-@jax.jit
-def thin_rows(part: OnLattice, window: Window) -> Array:
-    """Which rows the lattice cannot score at this bandwidth."""
-
-    def marked(fitted: Any, _: Array, chunks: Any) -> Array:
-        return jax.lax.map(lambda chunk: fitted(chunk)[2].status != Status.OK.value, chunks).ravel()
-
-    return part.scored(window, 0.6, marked)
+thin_rows = jax.jit(OnLattice.thin)
 
 
 def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window: Window) -> np.ndarray:

@@ -32,7 +32,7 @@ def effort_for(rows: int) -> Effort:
     if rows <= 200:
         return Effort((64, 14, 9), 6, 0.08)
     if rows <= 512:
-        return Effort((32, 8, 7), 4, 0.04)
+        return Effort((32, 9, 7), 4, 0.04)
     return Effort((32, 6, 6), 4, 0.04) if rows <= 3072 else Effort((16, 6, 5), 3, 0.02)
 
 

@@ -12,9 +12,10 @@ from .._progress import progress
 from .._smoother.local import Care
 from .._smoother.smoother import Smoother, by_response
 from .._staging import Array, compiling, detach, each, namespace, staged, traced
-from .criteria import Problem, Scoring, pose, totals
+from .criteria import Problem, Scoring, pose
 from .descent import Box, Descent, descend, lower_step
 from .large import select_large
+from .objective import careful_loss, loss_and_gradient
 from .scan import Effort, Scan, effort_for, scan, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import Survey, survey
@@ -49,21 +50,6 @@ def _per_response(run: Any, smoother: Smoother, items: Any, *context: Any) -> Se
     return selection._replace(score=selection.score[:, 0])
 
 
-def _loss(problem: Problem, width: Array, point: Array, careful: bool) -> tuple[Array, Array]:
-    fit, unsure = problem.fit(window_at(point, width), careful=careful)
-    return problem.loss(problem.criterion.errors(totals(problem.y, problem.weight, fit))), unsure
-
-
-def _careful_loss(problem: Problem, width: Array, point: Array) -> Array:
-    return _loss(problem, width, point, careful=True)[0]
-
-
-@partial(jax.jit, static_argnames="careful")
-def _loss_and_gradient(problem: Problem, width: Array, point: Array, *, careful: bool) -> tuple[Any, Array]:
-    (loss, unsure), gradient = jax.value_and_grad(_loss, 2, has_aux=True)(problem, width, point, careful)
-    return (loss, gradient), unsure
-
-
 def select_posed(
     problem: Problem, scales: Survey, search: Search, effort: Effort, seen: Scan | None = None
 ) -> Selection:
@@ -71,7 +57,7 @@ def select_posed(
     width, columns = scales.width, len(scales.width)
     box, fixed = box_of(scales, search.bounds), detach(problem)
     descent = (
-        lambda: _loss_and_gradient.lower(fixed, width, box.low, careful=False),
+        lambda: loss_and_gradient.lower(fixed, width, box.low, careful=False),
         lambda: lower_step(box, search.max_steps),
     )
     with progress("selecting a bandwidth", "trials"):
@@ -102,10 +88,10 @@ def _descend_from(
     problem: Problem, width: Array, points: Array, worthy: Array, box: Box, search: Search
 ) -> Descent:
     """The best of the descents from the worthy points."""
-    pure = jax.tree_util.Partial(_careful_loss, problem, width)
+    pure = jax.tree_util.Partial(careful_loss, [problem], width)
 
     def run(item: tuple[Array, Array]) -> Descent:
-        objective = partial(Care(), _loss_and_gradient, problem, width)
+        objective = partial(Care(), loss_and_gradient, problem, width)
         return descend(objective, pure, item[0], box, search.optimizer, search.max_steps, wanted=item[1])
 
     runs = each(run, (points, worthy), problem, box)
@@ -118,7 +104,7 @@ def _implicit(problem: Problem, width: Array, point: Array, box: Box) -> Array:
     """`point`, with the derivatives that keep it a minimum as the data or the bounds change."""
 
     def stationarity(moved: Array) -> Array:
-        gradient = jax.grad(partial(_careful_loss, problem, width))(moved)
+        gradient = jax.grad(partial(careful_loss, [problem], width))(moved)
         return jnp.where(
             point <= box.low, moved - box.low, jnp.where(point >= box.high, moved - box.high, gradient)
         )

@@ -18,7 +18,7 @@ from .._engine.tiles import tile_sizes
 from .._staging import Array, column_range, detach, map_chunks, namespace, take
 from .._window import Window
 from .local import Fit, Points
-from .nodes import Spread, Surface, fit_nodes, fit_points, sizes, spread_rows, term_count
+from .nodes import SLACK, Spread, Surface, fit_nodes, fit_points, sizes, spread_rows, term_count
 from .tiled import arranged, fit_tiled, spatial_order
 
 _RESPONSES_AT_ONCE = 16
@@ -61,9 +61,9 @@ def read(surface: Surface, points: Points) -> Fit:
     design, count = surface.spread.design, len(points.x)
     if design.polynomial and points.slopes is None:
         points = Points(points.x, None)
-    size = tile_sizes().rows if count > 512 else 512
+    size = tile_sizes().rows * (4 if count > 24 * tile_sizes().rows else 1) if count > 512 else 512
     fit, served = map_chunks(partial(fit_points, surface), points, size, surface)
-    status, rank = np.zeros(count, np.int32), np.full(count, term_count(design), np.int32)
+    status, rank = np.zeros(count, np.int32), np.full(count, term_count(design), np.int16)
     return fit._replace(status=status, rank=rank if fit.rank is None else fit.rank, on_lattice=served)
 
 
@@ -150,7 +150,7 @@ class Bulk:
         self, window: Window, density: np.ndarray, extra: str | None = None, targets: np.ndarray | None = None
     ) -> Lattice:
         """A lattice for these targets, by default the rows themselves."""
-        reach, box = self.design.kernel.reach(window, -15.0), self.extent
+        reach, box = self.design.kernel.reach(window, SLACK), self.extent
         if targets is not None:
             ends, margin = column_range(targets), np.array([[-1.5], [1.5]]) * window.extent(False)
             box = np.clip(ends + np.array([[-1], [1]]) * reach, *np.sort([*box, *ends], axis=0)[[0, -1]])

@@ -92,7 +92,7 @@ def solve_target(degree: int, extra: str | None, sums: Sums, z: Array, unit: Arr
     status = jnp.where(identified, Status.OK.value, Status.UNIDENTIFIED.value)
     status = jnp.where(factor.rank > 0, status, Status.EMPTY.value).astype("int32")
     estimate = influence if extra == "influence" else dot(responses.T, influence[None])
-    fit = Fit(estimate, status, factor.rank, quadratic * sums.peak)
+    fit = Fit(estimate, status, factor.rank.astype("int16"), quadratic * sums.peak)
     if sums.squares is not None:
         return fit._replace(variance=(influence[:, None] * sums.squares[products] * influence[None]).sum())
     if extra == "coefficients":
@@ -113,7 +113,7 @@ def fit_targets(
         design = design.with_sources(x=whiten(design.sources.x - origin))
     rows = targets, jnp.broadcast_to(window.precision, targets.x.shape)
     if design.mesh is None or not splits_sources(design, len(targets.x)):
-        tile = tile_sizes(len(targets.x)).targets
+        tile = tile_sizes(len(targets.x), design.scattered).targets
         return over_rows(design.mesh, partial(_fit_rows, extra, careful, False), design, rows, tile)
 
     def on_shard(whole: tuple[Design, Any], sources: Sources) -> tuple[Fit, Array]:
@@ -144,13 +144,12 @@ def _fit_rows(
         z = (targets.basis - sums.centre) * design.unit[None]
         return jax.vmap(partial(solve_target, design.degree, kind, unit=design.unit))(sums, z), unsure
 
-    responses = design.sources.y.shape[1]
-    if responses < _MANY_RESPONSES or design.degree == 0 or extra == "coefficients":
+    if design.sources.y.shape[1] < _MANY_RESPONSES or design.degree == 0 or extra == "coefficients":
         return solved(design, extra)
     # A second pass with the equivalent kernel sums each response once, rather than once for each term.
     fit, unsure = solved(design.with_sources(y=design.sources.y[:, :0]), "influence")
     sums, _ = sums_of(design, targets._replace(influence=fit.estimate), squares=False)
-    return fit._replace(estimate=sums.moments[:, -responses:]), unsure
+    return fit._replace(estimate=sums.estimate), unsure
 
 
 @partial(jax.jit, static_argnames="careful")

@@ -36,6 +36,9 @@ from .._window import Window
 from .local import Fit, Points, solve_target
 from .solve import dot, factorise
 
+SLACK = -15.0
+"""The lattice reaches less far than the exact engine: to a Gaussian weight of exp(−30)."""
+
 _REMOTE = 200.0
 """The squared Mahalanobis distance from a window beyond which its errors are magnified too much."""
 
@@ -134,7 +137,7 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
         change = change(*lax.stop_gradient((fields[:nodes], coarse[:, :-1], moments[:, :nodes])))
         error += change * _share_left(kernel, len(lattice.shape)) / tolerance
 
-    reach = lax.stop_gradient(kernel.reach(window, -15.0))
+    reach = lax.stop_gradient(kernel.reach(window, SLACK))
     low = lattice.low + jnp.where(data.extent[0] < lattice.low, reach, 0)
     high = lattice.high - jnp.where(data.extent[1] > lattice.high, reach, 0)
     error = worst_nearby(error.astype("float32").reshape(lattice.shape))
@@ -270,7 +273,7 @@ def _at_target(data: Spread, fields: Array, basis: Array | None) -> tuple[Fit, A
         magnified = jnp.where(
             whole.spans & (distance > 0.5) & (distance <= _REMOTE), jnp.sqrt(distance), jnp.nan
         )
-        rank = whole.rank
+        rank = whole.rank.astype("int16")
         coefficients = monomials.recentre(coefficients, z, design.degree)
     zero = np.zeros((1, len(data.lattice.shape)), fields.dtype)
     fit = Fit(estimate, None, rank, forms[0] * design.kernel.about_zero(zero, Window(zero[0]))[0])

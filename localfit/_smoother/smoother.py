@@ -120,7 +120,7 @@ def prepare(
     valid = namespace(x, basis, weights).asarray(True)
     for array in filter(traced, (x, basis, weights)):
         valid &= namespace(array).isfinite(array).all() & ((array >= 0).all() if array is weights else True)
-    data = Design(sources, kernel, column_range(detach(basis)), degree, polynomial, engine.mesh)
+    data = Design(sources, kernel, column_range(detach(basis)), degree, polynomial, mesh=engine.mesh)
     smoother = Smoother(data, origin, level, spread, valid, window, plan, engine)
     if traced(smoother):
         _ = smoother.design  # If first needed inside a loop, it would be traced there and could not be kept.
@@ -204,12 +204,13 @@ def in_working_units(smoother: Smoother, points: Points) -> Points:
 
 
 def in_user_units(fit: Fit, smoother: Smoother) -> Fit:
-    """A fit from the engines, in the units of y."""
+    """A fit from the engines, in the units of y. Its estimate may be overwritten."""
     xp = namespace(fit, smoother)
     level, spread = (
         a[None].astype(smoother.dtype) if xp is not np else a[None] for a in (smoother.level, smoother.spread)
     )
-    estimate = fit.estimate * spread
+    estimate = fit.estimate if xp is np and fit.estimate.flags.writeable else fit.estimate.copy()
+    estimate *= spread
     estimate += level
     fit = fit._replace(estimate=estimate)
     if fit.coefficients is not None:

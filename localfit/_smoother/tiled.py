@@ -47,8 +47,9 @@ def _guide(window: Window | None, x: Array) -> Array | None:
 def fit_tiled(design: Design, points: Points, live: Array, window: Window, extra: str | None) -> Fit:
     """Fit an arranged design at the points that are `live`."""
     count = len(live)
+    design = facing(design, count)
     size, step = (bucket(count),) * 2 if staged(design, points, window) else _chunking(design, points, window)
-    rows, parts = layout(points.x, count + size, _guide(window, points.x)), []
+    rows, parts = layout(points.x, count + size, _guide(window, points.x), design.scattered), []
     if count > step or design.mesh is not None:
         design = placed(design, size)
     with progress("fitting", "targets", count) as advance:
@@ -60,6 +61,16 @@ def fit_tiled(design: Design, points: Points, live: Array, window: Window, extra
     return jax.tree.map(
         lambda *pieces: take(xp.concatenate(pieces) if count > step else pieces[0], inverse), *parts
     )
+
+
+def facing(design: Design, targets: int) -> Design:
+    """The design, told whether this many targets are so few that a whole tile of them would reach every row."""
+    return replace(design, scattered=len(design.sources.x) > 6144 and 24 * targets < len(design.sources.x))
+
+
+def few_bucket(rows: int) -> int:
+    """`bucket`, with a smaller one still."""
+    return bucket(rows) if rows > 128 else 128
 
 
 def placed(design: Design, targets: int) -> Design:
@@ -83,7 +94,7 @@ def _chunking(design: Design, points: Points, window: Window) -> tuple[int, int]
     if len(sources.x) <= 6144:
         size = size if count > 4 * size else min(size, len(sources.x))
         return size, size
-    size, step = min(size, bucket(count) if count > 64 else 64), count
+    size, step = min(size, few_bucket(count)), count
     if count * len(sources.x) > sizes.pairs:
         pairs = len(sources.x)
         if window.precision.ndim == 1:

@@ -1,0 +1,54 @@
+"""The search for large data ends where the exact search does."""
+
+import designs
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference
+
+import localfit as lf
+
+pytestmark = pytest.mark.filterwarnings("ignore::localfit.WindowWarning")
+
+
+@pytest.mark.parametrize(
+    ("design", "options"),
+    [
+        ("uniform", {}),
+        ("normal", {}),
+        ("outlying", {}),
+        ("uniform", {"bandwidth": "gcv"}),
+        ("uniform", {"folds": 3}),
+        ("uniform", {"basis": lambda x: jnp.sin(9 * x)}),
+    ],
+    ids=["uniform", "normal", "outlying", "gcv", "folds", "basis"],
+)
+def test_the_score_is_that_of_the_exact_search(design, options):
+    x, y = designs.sample(design, 5500, 1)
+    model, exact = lf.fit(x, y, **options), lf.fit(x, y, method="exact", **options)
+    assert model.selection.converged
+    assert model.cv_error <= 1.002 * exact.cv_error
+    assert len(model.selection.path) == model.selection.steps + 1
+
+
+def test_two_columns_of_which_one_is_irrelevant():
+    x, _ = designs.sample("uniform", 20_000)
+    y = np.sin(20 * x[:, 0]) + np.random.default_rng(3).normal(0, 0.3, len(x))
+    model = lf.fit(x, y)
+    assert model.bandwidth[1] > 10 * model.bandwidth[0]
+    assert lf.rse(model.fitted, np.sin(20 * x[:, 0])) < 0.035
+
+
+def test_structure_too_fine_for_the_first_lattice_is_found():
+    generator = np.random.default_rng(0)
+    x = generator.uniform(size=200_000)
+    truth = np.sin(5 * x) + np.sin(2 * np.pi * 8000 * x)
+    assert lf.rse(lf.fit(x, truth + generator.normal(0, 0.2, len(x))).fitted, truth) < 0.2
+
+
+def test_many_columns_are_scored_on_a_subset(monkeypatch):
+    monkeypatch.setattr("localfit._selection.large._PAIRS", 1e6)
+    x, y = reference.sample(0, 5500, 4)
+    model = lf.fit(x, y)
+    assert min(model.bandwidth[1:3]) > 3 * max(model.bandwidth[[0, 3]])
+    assert model.cv_error <= 1.01 * lf.cv_error(x, y, [0.05, np.inf, np.inf, 0.07])
