@@ -9,8 +9,8 @@ from ._model.batch import Batch, BatchWarning
 from ._model.intervals import Interval
 from ._model.model import Model, WindowWarning
 from ._selection.space import Selection
-from ._smoother.hybrid import Plan
 from ._smoother.local import Status
+from ._smoother.planned import Plan
 
 __all__ = [
     "Batch",

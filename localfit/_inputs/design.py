@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._smoother.hybrid import Plan
 from .._smoother.local import Window
+from .._smoother.planned import Plan
 from .._smoother.smoother import Engine, Points, Smoother, prepare
 from .arrays import Data
 from .kernel import checked_kernel

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 
 from .._engine.devices import AXIS
 from .._engine.planning import MOST_COLUMNS
-from .._smoother.hybrid import Plan
+from .._smoother.planned import Plan
 from .._smoother.smoother import EXACT, Engine
 from .arrays import Data
 from .bandwidth import PerTarget

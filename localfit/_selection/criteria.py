@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from .._engine.exact import Design, Targets
-from .._smoother.hybrid import merged, read, spread_planned
 from .._smoother.local import Care, Fit, Points, Status, fit_targets
 from .._smoother.nodes import Spread, fit_nodes
+from .._smoother.planned import merged, read, spread_planned
 from .._smoother.smoother import Smoother
 from .._staging import Array, namespace, take
 from .._window import Window
@@ -76,7 +76,7 @@ def totals(y: Array, weight: Array, fit: Fit, *, miss: Array = 1.0) -> Array:
     """
     xp = namespace(y, weight, fit)
     good = (fit.status == Status.OK.value) & (weight > 0)
-    residuals = xp.where(good[:, None], y - fit.estimate, miss * xp.ones_like(y[0])[None])
+    residuals = xp.where(good[:, None], y - fit.estimate, (miss * xp.ones_like(y[0]))[None])
     trace = (weight * xp.where(good, fit.leverage, 0)).sum()
     return xp.concatenate([(weight[:, None] * residuals**2).sum(0), trace[None]])
 

@@ -1,27 +1,25 @@
 """Fits to large data: the lattice serves the targets that it can vouch for, and the exact engine the rest."""
 
 import math
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from .._engine import planning
 from .._engine.exact import Design
-from .._engine.lattice import Lattice
+from .._engine.lattice import Lattice, within
 from .._engine.reach import Cells
-from .._engine.tiles import tile_sizes
-from .._staging import Array, column_range, detach, map_chunks, namespace, take
+from .._staging import Array, column_range, take
 from .._window import Window
 from .local import Fit, Points
-from .nodes import SLACK, Spread, Surface, fit_nodes, fit_points, sizes, spread_rows, term_count
+from .nodes import SLACK, Spread, Surface, fit_nodes, sizes, spread_rows
+from .planned import deviation, read
 from .tiled import arranged, fit_tiled, spatial_order
 
-_RESPONSES_AT_ONCE = 16
+_RESPONSES_AT_ONCE, _MOST_LATTICES = 16, 64
 _WORTH_FILTERING = 30_000
 """Fewer rows than this are sorted faster than those in reach are picked out."""
 
@@ -29,67 +27,14 @@ _NEW_SHAPE = 1e8
 """What a further lattice must save, on the scale of `planning`, to be worth compiling."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Plan:
-    """A lattice and a spatial order for one X, made by `plan` so that the pure functions can use them."""
+class _Attempts(NamedTuple):
+    """What has been tried for some targets."""
 
-    lattice: Lattice
-    order: Array
-    tolerance: Array
-    rows: int = field(metadata={"static": True})
-
-
-def deviation(design: Design) -> Array:
-    """sd(y) over the rows of positive weight, where the design's y has mean 0."""
-    y, present = detach((design.sources.y, design.sources.weight > 0))
-    xp = namespace(y, present)
-    if xp is not np or not present.all():
-        y = xp.where(present[:, None], y, 0)
-    squares = np.einsum("ij,ij->j", y, y) if xp is np else (y * y).sum(0)
-    return xp.sqrt(squares / xp.count_nonzero(present)).astype(y.dtype)
-
-
-def spread_planned(design: Design, plan: Plan, extra: str | None) -> Spread:
-    """The design on a plan's lattice."""
-    lattice = jax.tree.map(lambda array: array.astype(design.sources.x.dtype), plan.lattice)
-    return spread_rows(design, lattice, column_range(detach(design.sources.x)), deviation(design), extra)
-
-
-def read(surface: Surface, points: Points) -> Fit:
-    """The lattice's fits at the points. Those that are not `on_lattice` are to be replaced."""
-    design, count = surface.spread.design, len(points.x)
-    if design.polynomial and points.slopes is None:
-        points = Points(points.x, None)
-    size = tile_sizes().rows * (4 if count > 24 * tile_sizes().rows else 1) if count > 512 else 512
-    fit, served = map_chunks(partial(fit_points, surface), points, size, surface)
-    status, rank = np.zeros(count, np.int32), np.full(count, term_count(design), np.int16)
-    return fit._replace(status=status, rank=rank if fit.rank is None else fit.rank, on_lattice=served)
-
-
-def fit_planned(
-    data: Design, design: Design, plan: Plan, points: Points, live: Array, window: Window, extra: str | None
-) -> Fit:
-    """The same under a trace, with the rows in the user's order (`data`) and arranged (`design`)."""
-    fit = read(
-        fit_nodes(spread_planned(data, plan, extra), window, plan.tolerance.astype(points.x.dtype)), points
-    )
-    rest = live & ~fit.on_lattice
-
-    def completed() -> Fit:
-        # The served targets are parked at one place, where they fill tiles that are skipped.
-        parked = points._replace(
-            x=jnp.where(rest[:, None], points.x, lax.stop_gradient(points.x.min(0))[None])
-        )
-        return merged(fit, fit_tiled(design, parked, rest, window, extra))
-
-    return lax.cond(rest.any(), completed, lambda: fit)
-
-
-def merged(fit: Fit, exact: Fit) -> Fit:
-    """The lattice's fits where it serves, else the exact ones."""
-    choose = partial(jax.vmap(jnp.where), fit.on_lattice)
-    return jax.tree.map(choose, fit, exact._replace(on_lattice=fit.on_lattice))
+    box: Array = None  # of the last lattice
+    fineness: int = 1
+    failures: int = 0
+    lattices: int = 0
+    distinct: bool = False  # whether repeated targets have been merged
 
 
 class Bulk:
@@ -201,48 +146,58 @@ class Bulk:
                 return self.subset(self.in_reach(points.x, window))._exact(points, live, window, extra)
             return self._in_blocks(points, live, window, extra)
         surface = None if passing else self._own_surface(window, extra, points.slopes is not None)
-        fit = None if surface is None else read(surface, points)
-        pending, rows, fineness, failures = (
-            np.flatnonzero(live if fit is None else live & ~fit.on_lattice),
-            self,
-            1,
-            0,
-        )
-        if fit is None and len(pending) == 0:
-            return self._exact(points, live, window, extra)
-        while len(pending):
-            rest, everything = points.take(pending), np.ones(len(pending), bool)
-            rows = rows.subset(rows.in_reach(rest.x, window))
-            if surface is not None and _mostly_within(rest.x, np.asarray(surface.box)):
-                fineness *= 2
-            lattice = (
-                rows.lattice(window, fineness * rows.density(window), extra, rest.x)
-                if len(pending) > 256
-                else None
-            )
-            if (
-                lattice is not None
-                and failures < 2
-                and rows.saving(lattice, window, extra, rest.x) > _NEW_SHAPE
-            ):
-                surface = rows._surface(lattice, window, extra, points.slopes is not None)
-                part = read(surface, rest)
-                done = part.on_lattice
-                failures += done.mean() < 0.05 or (fineness > 1 and done.mean() < 0.3)
-            else:
-                part, done = rows._exact(rest, everything, window, extra), everything
-            if fit is None:
-                fit = jax.tree.map(lambda a: np.zeros((len(live), *a.shape[1:]), a.dtype), part)
+        if surface is None:
+            return self._further(points, live, window, extra, _Attempts())
+        fit = read(surface, points)
+        return self._completed(fit, points, live, window, extra, _Attempts(np.asarray(surface.box)))
+
+    def _completed(
+        self, fit: Fit, points: Points, live: np.ndarray, window: Window, extra: str | None, past: _Attempts
+    ) -> Fit:
+        """The lattice's fit, with the targets that it did not serve filled in."""
+        if not fit.on_lattice.all() and len(rest := np.flatnonzero(live & ~fit.on_lattice)):
+            part = self._further(points.take(rest), live[rest], window, extra, past)
             for whole, values in zip(jax.tree.leaves(fit), jax.tree.leaves(part), strict=True):
-                whole[pending] = values
-            pending = pending[~done]
-        assert fit is not None
+                whole[rest] = values
         return fit
 
-    def _exact(self, points: Points, live: np.ndarray, window: Window, extra: str | None) -> Fit:
-        return fit_tiled(self.tiles, points, live, window, extra)._replace(
-            on_lattice=np.zeros(len(live), bool)
+    def _further(
+        self, points: Points, live: np.ndarray, window: Window, extra: str | None, past: _Attempts
+    ) -> Fit:
+        """Fit from the rows in reach: by a lattice of these targets' own while that pays, else exactly."""
+        rows, some = self.subset(self.in_reach(points.x, window)), planning.sample(points.x, 256)
+        if len(live) > 2048 and len(np.unique(some, axis=0)) < 0.9 * len(some) and not past.distinct:
+            # Discrete columns defeat the lattice, but they also repeat their targets.
+            _, first, places = np.unique(points.x, axis=0, return_index=True, return_inverse=True)
+            if live.all() and np.array_equal(points.basis, points.basis[first][places]):
+                fit = rows._further(
+                    points.take(first), live[first], window, extra, past._replace(distinct=True)
+                )
+                return jax.tree.map(lambda array: take(array, places), fit)
+        if len(live) <= 256 or past.failures >= 2 or past.lattices >= _MOST_LATTICES:
+            return rows._exact(points, live, window, extra)
+        again = past.box is not None and within(some, *past.box).mean() > 0.5
+        fineness = past.fineness * (2 if again else 1)
+        lattice = rows.lattice(window, fineness * rows.density(window), extra, points.x)
+        forced = (
+            self.forced
+            and past.lattices == 0
+            and len(live) > len(self.x) / 4
+            and rows.cost(lattice, extra) < 1e9
         )
+        if not forced and rows.saving(lattice, window, extra, points.x) <= _NEW_SHAPE:
+            return rows._exact(points, live, window, extra)
+        surface = rows._surface(lattice, window, extra, points.slopes is not None)
+        fit = read(surface, points)
+        failed = fit.on_lattice.mean() < (0.3 if again else 0.01)
+        past = _Attempts(
+            np.asarray(surface.box), fineness, past.failures + failed, past.lattices + 1, past.distinct
+        )
+        return rows._completed(fit, points, live, window, extra, past)
+
+    def _exact(self, points: Points, live: np.ndarray, window: Window, extra: str | None) -> Fit:
+        fit = fit_tiled(self.tiles, points, live, window, extra)
+        return fit._replace(on_lattice=np.zeros(len(live), bool))
 
     def _surface(self, lattice: Lattice, window: Window, extra: str | None, gradient: bool) -> Surface:
         # Differentiating the interpolant costs an order of accuracy.
@@ -271,8 +226,3 @@ class Bulk:
             lambda *parts: np.concatenate(parts, -1) if parts[0].ndim > 1 else parts[0], *fits
         )
         return joined._replace(on_lattice=np.any([fit.on_lattice for fit in fits], axis=0))
-
-
-def _mostly_within(x: np.ndarray, box: np.ndarray) -> bool:
-    some = planning.sample(x, 256)
-    return bool(((some >= box[0]) & (some <= box[1])).all(1).mean() > 0.5)

@@ -16,8 +16,9 @@ from .._kernels import Weighting
 from .._progress import progress
 from .._staging import Array, column_range, detach, each, finite_rows, namespace, traced
 from .._window import Window
-from .hybrid import Bulk, Plan, fit_planned
+from .hybrid import Bulk
 from .local import Fit, Points, Status
+from .planned import Plan, fit_planned
 from .tiled import arranged, fit_tiled, spatial_order
 
 ALWAYS_EXACT = 5_000

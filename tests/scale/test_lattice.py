@@ -19,12 +19,12 @@ def assert_near_exact(x, y, h, tolerance=1e-3, **options):
     model = lf.fit(x, y, h, tolerance=tolerance, **{"method": "lattice"} | options)
     exact, targets = lf.fit(x, y, h, **options | {"method": "exact", "dtype": None}), designs.targets(x)
     assert (abs(model.predict(targets) - exact.predict(targets)) <= tolerance * y.std(0)).all()
-    assert model.on_lattice(x[:500]).mean() > 0.5
+    assert model.on_lattice().mean() > 0.5
     return model, exact
 
 
 @pytest.mark.parametrize("design", designs.DESIGNS)
-@pytest.mark.parametrize(("columns", "h"), [(1, 0.01), (2, 0.04)])
+@pytest.mark.parametrize(("columns", "h"), [(1, 0.025), (2, 0.04)])
 def test_every_target_is_within_the_tolerance(design, columns, h):
     model, exact = assert_near_exact(*designs.sample(design, columns=columns), h)
     assert_array_equal(model.status(), exact.status())
@@ -73,6 +73,12 @@ def test_few_targets_are_fitted_from_the_rows_in_reach_alone():
     model, _ = assert_near_exact(x, y, 0.002, method="auto")
     assert not model.on_lattice(x.max())
     assert_array_equal(model.predict(x[:5]), model.fitted[:5])
+
+
+def test_discrete_columns_are_fitted_once_for_each_value():
+    x, y = designs.sample("ties", 40_000, 1)
+    means = np.bincount(np.rint(25 * x[:, 0]).astype(int), y) / np.unique(x, return_counts=True)[1]
+    assert_allclose(lf.fit(x, y, 0.005).fitted, means[np.rint(25 * x[:, 0]).astype(int)], atol=1e-3 * y.std())
 
 
 def test_distant_clusters_get_a_lattice_each():
