@@ -36,7 +36,7 @@ Parts = list[OnLattice | Problem]
 _NARROWER, _WIDER = np.log(1.45), np.log(2.0)
 """How far a region extends from its middle."""
 
-_MOST_REGIONS, _RESOLUTION = 25, 5e-3
+_MOST_REGIONS, _MOST_PROBES, _RESOLUTION = 25, 3, 5e-3
 _PAIRS = 4e8
 """Where more pairs than this would be visited, a subset of the rows is scored against all the data."""
 
@@ -101,6 +101,19 @@ class _Run:
         finest = np.log(1.5 * lattice.spacing / self.width)
         best = _best_on_lines(partial(self._losses, [part]), box.clip(0 * finest), box.clip(finest), 9)[0]
         return [self.box.clip(point + ratio) for point in [best, *self._finer_start(best, finest, box)]]
+
+    def _past_failures(self, point: np.ndarray, parts: Parts, region: Box) -> np.ndarray:
+        """The best of ever wider bandwidths. Thin rows make the score jump, which no gradient shows."""
+        criterion, best, least = self.criterion, point, np.inf
+        share = float(np.sum(parts[0].weight)) / criterion.weight
+        for step in np.linspace(0, _WIDER, 4):
+            trial = region.clip(point + step).astype(point.dtype)
+            dense, thin = (self._totals([part], trial) for part in parts)
+            if criterion.loss(criterion.errors(dense / share)) > least:
+                return best  # Wider still would be worse even if the thin rows fared like the others.
+            if (loss := criterion.loss(criterion.errors(dense + thin))) < least:
+                best, least = trial, loss
+        return trial if criterion.loss(criterion.errors(dense / share)) < least - 1e-3 else best
 
     def _first_lattice(self) -> Lattice:
         """Fine enough for the bandwidth that a fairly wiggly surface would have, over all but stray rows."""
@@ -168,10 +181,17 @@ class _Run:
     def descend(self, start: np.ndarray, box: Box) -> tuple[Descent, Callable[[], np.ndarray]]:
         """Descend through as many regions as it takes. Also gives a way to get the totals at the end."""
         point, search = start.astype(self.width.dtype), self.search
+        probing = len(point) == len(self.width)
         path, losses = list[Array](), list[Array]()
-        for _ in range(_MOST_REGIONS):
+        for count in range(_MOST_REGIONS):
+            probing &= count < _MOST_PROBES
             region = self._region(point, box)
             parts = self._parts(point, region)
+            if probing and len(parts) > 1:
+                point = self._past_failures(point, parts, region)
+                if (point >= region.high - 1e-3)[region.high < box.high].any():
+                    continue
+            probing = False
             if not smooth(self.kernel) and len(point) == len(self.width):
                 radius = np.full_like(point, _NARROWER)
                 point = look_closer(partial(self._losses, parts), point, radius, region, np.int32(2))

@@ -40,7 +40,7 @@ class OnLattice:
         """As `Problem.measure`. A row that the lattice cannot score is somewhat worse than a guess."""
         fitted, miss = self._fitter(window), 1.5 * self.spread.deviation
         chunks, active = (self.points, self.y, self.weight), (self.weight > 0).any(1)
-        total = sparse_sum(lambda chunk: totals(*chunk[1:], fitted(chunk), miss=miss), active, chunks)
+        total = sparse_sum(lambda chunk: totals(chunk[1], chunk[2], fitted(chunk), miss=miss), active, chunks)
         return total, jnp.zeros(1, bool)
 
     def thin(self, window: Window) -> Array:

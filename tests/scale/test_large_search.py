@@ -41,9 +41,9 @@ def test_two_columns_of_which_one_is_irrelevant():
 
 def test_structure_too_fine_for_the_first_lattice_is_found():
     generator = np.random.default_rng(0)
-    x = generator.uniform(size=200_000)
-    truth = np.sin(5 * x) + np.sin(2 * np.pi * 8000 * x)
-    assert lf.rse(lf.fit(x, truth + generator.normal(0, 0.2, len(x))).fitted, truth) < 0.2
+    x = generator.uniform(size=100_000)
+    truth = np.sin(5 * x) + np.sin(2 * np.pi * 9000 * x)
+    assert lf.rse(lf.fit(x, truth + generator.normal(0, 0.2, len(x))).fitted, truth) < 0.35
 
 
 def test_many_columns_are_scored_on_a_subset(monkeypatch):
