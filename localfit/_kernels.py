@@ -91,6 +91,11 @@ class Weighting:
     def gaussian(self) -> bool:
         return self.shape == "gaussian"
 
+    @property
+    def continuous(self) -> bool:
+        """False for the uniform kernel, and for a user's, of which nothing is known."""
+        return isinstance(self.shape, str) and self.shape != "uniform"
+
     def weights(self, sources: Array, targets: Array, precision: Array, shift: Array | float = 0.0) -> Array:
         """K((Xᵢ − x) / h), shape (S, T), from sources (S, d), and targets and 1/h of shape (d, T).
 

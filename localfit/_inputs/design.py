@@ -24,5 +24,10 @@ def prepared(
     """The rows of X with Φ, and their smoother. `window` is the bandwidth if it is known."""
     check_terms(basis, degree, data.x)
     weighting = checked_kernel(kernel, data.x.shape[1], dtype)
+    if not weighting.continuous and (isinstance(engine, Plan) or engine.method == "lattice"):
+        raise ValueError(
+            "the lattice cannot estimate its error for the uniform kernel, or for a kernel given as a function:"
+            " use the exact engine"
+        )
     points = Points(data.x, basis_values(basis, data.x, "rows of X"))
     return points, prepare(points, data.y, data.weights, weighting, int(degree), dtype, window, engine=engine)

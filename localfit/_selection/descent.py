@@ -46,7 +46,7 @@ class Descent(NamedTuple):
     converged: Array
     path: Array
     losses: Array
-    resolution: Array  # a step shorter than this is not worth taking
+    resolution: Array  # the least length of a step, and the least gain from it, that are worth having
 
 
 def descend(
@@ -57,7 +57,7 @@ def descend(
     optimizer: optax.GradientTransformation | None,
     max_steps: int,
     wanted: Array,
-    resolution: float = 1e-4,
+    resolution: tuple[float, float] = (1e-4, 0.0),
 ) -> Descent:
     """Minimise from `start`; if the run is not `wanted`, return at once with an infinite loss.
 
@@ -94,7 +94,7 @@ def _begin(start: Array, optimizer: optax.GradientTransformation | None, max_ste
     )
     gradient = np.zeros(start.shape, start.dtype)
     return Descent(
-        start, losses[0], gradient, start, memory, np.int32(-1), np.False_, path, losses, losses[0]
+        start, losses[0], gradient, start, memory, np.int32(-1), np.False_, path, losses, losses[:1].repeat(2)
     )
 
 
@@ -135,12 +135,13 @@ def _lbfgs_step(state: Descent, loss: Array, gradient: Array, box: Box) -> Desce
     wanted = jnp.minimum(jnp.where(convex, size, jnp.where(first, 0.2, 2.5 * length)), 1.5)
     new = new._replace(trial=box.clip(new.point - direction * (wanted / size)), memory=memory)
 
-    new = new._replace(converged=new.converged | (convex & (new.steps > 1) & (size < state.resolution)))
+    small = (size < state.resolution[0]) | (abs((direction * new.gradient).sum()) < state.resolution[1])
+    new = new._replace(converged=new.converged | (convex & (new.steps > 1) & small))
 
     # The minimum of the parabola through both losses with the known slope.
     fraction = jnp.clip(jnp.nan_to_num(-slope / (2 * (loss - state.loss - slope))), 0.1, 0.5)
     # With no decrease even over a negligible step, this is a minimum at a kink or within rounding noise.
-    shorter = state._replace(trial=state.point + fraction * move, converged=~(length > state.resolution))
+    shorter = state._replace(trial=state.point + fraction * move, converged=~(length > state.resolution[0]))
     return _choose(first | (loss < state.loss + 1e-4 * jnp.minimum(slope, 0)), new, shorter)
 
 

@@ -27,7 +27,7 @@ from .criteria import Criterion, Problem, Scoring, criterion_of
 from .descent import Box, Descent, descend
 from .objective import careful_loss, loss_and_gradient
 from .parts import OnLattice, chunked, exactly, on_lattice, part_totals, thin_rows, with_kernel
-from .scan import effort_for, gaussian_ratio, look_closer, scan, smooth, starts
+from .scan import effort_for, gaussian_ratio, look_closer, scan, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import survey
 
@@ -36,8 +36,8 @@ Parts = list[OnLattice | Problem]
 _NARROWER, _WIDER = np.log(1.45), np.log(2.0)
 """How far a region extends from its middle."""
 
-_MOST_REGIONS, _MOST_PROBES, _RESOLUTION = 25, 3, 5e-3
-_PAIRS = 4e8
+_MOST_REGIONS, _MOST_PROBES, _SHORTEST_STEP = 25, 3, 5e-3
+_PAIRS = 2e8
 """Where more pairs than this would be visited, a subset of the rows is scored against all the data."""
 
 _LEAST_SUBSET, _GREATEST_SUBSET = 1536, 24_576
@@ -86,6 +86,7 @@ class _Run:
             effort = effort_for(len(some))
             seen = scan(problem, scales._replace(width=self.width), self.box, effort)
             best = starts(problem, seen, self.width, self.box, effort)[0][0]
+            best = self._descend_within([problem], best, self.box).point
             return [self.box.clip(best + np.log(len(some) / rows) / (columns + 4) * (best < ratio - 0.5))]
 
         # A Gaussian stands in for any kernel here, as it needs the fewest nodes.
@@ -192,14 +193,10 @@ class _Run:
                 if (point >= region.high - 1e-3)[region.high < box.high].any():
                     continue
             probing = False
-            if not smooth(self.kernel) and len(point) == len(self.width):
+            if not self.kernel.continuous and len(point) == len(self.width):
                 radius = np.full_like(point, _NARROWER)
                 point = look_closer(partial(self._losses, parts), point, radius, region, np.int32(2))
-            objective = partial(_objective, parts, [Care() for _ in parts], self.width)
-            pure = jax.tree_util.Partial(careful_loss, parts, self.width)
-            run = descend(
-                objective, pure, point, region, search.optimizer, search.max_steps, np.True_, _RESOLUTION
-            )
+            run = self._descend_within(parts, point, region)
             path, losses = (
                 [*path[:-1], *run.path[: run.steps + 1]],
                 [*losses[:-1], *run.losses[: run.steps + 1]],
@@ -212,6 +209,14 @@ class _Run:
         kept = np.minimum(np.arange(search.max_steps + 1), steps) + len(path) - 1 - steps
         whole = run._replace(path=np.array(path)[kept], losses=np.array(losses)[kept], steps=np.int32(steps))
         return whole._replace(converged=run.converged & (not stopped)), partial(self._totals, parts, point)
+
+    def _descend_within(self, parts: Parts, point: np.ndarray, box: Box) -> Descent:
+        objective = partial(_objective, parts, [Care() for _ in parts], self.width)
+        pure = jax.tree_util.Partial(careful_loss, parts, self.width)
+        # A gain far below 1 / rows is less than one degree of freedom is worth.
+        resolution = _SHORTEST_STEP, 0.1 / max(np.count_nonzero(np.asarray(parts[0].weight)), 100)
+        optimizer, most = self.search.optimizer, self.search.max_steps
+        return descend(objective, pure, point, box, optimizer, most, np.True_, resolution)
 
     def _region(self, point: np.ndarray, box: Box) -> Box:
         columns = len(self.width)
@@ -237,7 +242,7 @@ class _Run:
         columns, rows, parts = len(self.width), self.rows, Parts()
         narrow = point.copy()
         narrow[:columns] = region.low[:columns]
-        window = window_at(narrow, self.width)
+        self.bulk.guide = window = window_at(narrow, self.width)
         if self.gridded and self._lattice_suits(window):
             assert self.dense is not None
             thin = np.asarray(thin_rows(self.dense, window))[: len(rows)]
@@ -262,8 +267,8 @@ class _Run:
             and (np.asarray(self.dense.spread.lattice.spacing) * density <= 1 / 1.25).all()
         ):
             return True
-        lattice = self.bulk.lattice(window, 2 * density)
-        if self.bulk.cost(lattice) > 2 * _PAIRS or self.bulk.saving(lattice, window, None, self.bulk.x) < 0:
+        lattice = self.bulk.lattice(window, 1.6 * density)
+        if self.bulk.cost(lattice) > 4 * _PAIRS or self.bulk.saving(lattice, window, None, self.bulk.x) < 0:
             return False
         self._spread(lattice)
         return True

@@ -12,7 +12,6 @@ import numpy as np
 from .._engine.devices import place
 from .._engine.exact import Targets
 from .._engine.loop import sparse_map, sparse_sum
-from .._engine.planning import MOST_COLUMNS
 from .._engine.tiles import layout, tile_sizes
 from .._progress import progress
 from .._smoother.hybrid import Bulk
@@ -92,8 +91,7 @@ def exactly(
     criterion: Criterion,
 ) -> Problem:
     """The part that scores these rows exactly, with these weights, at bandwidths up to `widest` if given."""
-    filtered = widest is not None and scoring.groups is None and bulk.x.shape[1] <= MOST_COLUMNS
-    index = bulk.in_reach(bulk.x[rows], widest) if widest is not None and filtered else None
+    index = bulk.in_reach(bulk.x[rows], widest) if widest is not None and scoring.groups is None else None
     near, sources = bulk.subset(index), bulk.design.sources
     design = near.tiles
     if scoring.groups is None:
@@ -101,7 +99,9 @@ def exactly(
     else:
         design, own = design.with_sources(group=near.order.arrange(scoring.groups)), scoring.groups[rows]
     design = facing(design, len(rows))
-    order = layout(sources.x[rows], few_bucket(len(rows)), None, design.scattered)
+    order = layout(
+        sources.x[rows], few_bucket(len(rows)), bulk.guide and bulk.guide.sharpness, design.scattered
+    )
     x, basis, y = (take(array, order.arrange(rows)) for array in sources[:3])
     group = order.arrange(own) if scoring.criterion == "cv" else np.full(len(x), -1, np.int32)
     weight = order.pad_zero(weight.astype(x.dtype))
@@ -123,14 +123,15 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
     weight = np.where(scored, sources.weight, 0)
     criterion = criterion_of(smoother, scoring.criterion, sources.y, weight)
     total = np.zeros(len(criterion.norm) + 1, smoother.dtype)
-    if scoring.groups is None and sources.x.shape[1] <= MOST_COLUMNS:
+    bulk.guide = bulk.guide or window
+    if scoring.groups is None:
         fit = bulk.fit(Points(sources.x, sources.basis), scored, window, None, passing=False)
         fit = without_own_rows(fit, sources.y, weight, criterion.name, 0.2)
         scored = scored & (fit.status != Status.OK.value)
         total = totals(sources.y, np.where(scored, 0, weight), fit)
     rows = np.flatnonzero(scored)
     step = max(tile_sizes().pairs // len(sources.x), 6144)
-    rows = rows[layout(sources.x[rows], len(rows)).index] if len(rows) > step else rows
+    rows = rows[layout(sources.x[rows], len(rows), window.sharpness).index] if len(rows) > step else rows
     with progress("scoring", "rows", len(rows)) as advance:
         for start in range(0, len(rows), step):
             some = rows[start : start + step]

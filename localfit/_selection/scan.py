@@ -105,15 +105,10 @@ def starts(problem: Problem, seen: Scan, width: Array, box: Box, effort: Effort)
         def losses(points: Array) -> Array:
             return problem.loss(_errors(problem, width, points, 0))
 
-        rounds = np.int32(2 if smooth(kernel) else 5) * item[1]
+        rounds = np.int32(2 if kernel.continuous else 5) * item[1]
         return look_closer(losses, item[0], seen.spacing, box, rounds, problem)
 
     return each(closer, (points, worthy), problem), worthy
-
-
-def smooth(kernel: Weighting) -> bool:
-    """Whether the score has a gradient. The uniform kernel's has none, and that of a user's may not."""
-    return isinstance(kernel.shape, str) and kernel.shape != "uniform"
 
 
 def look_closer(

@@ -44,6 +44,7 @@ class Bulk:
         """`forced` lays the first lattice whatever it costs. Errors are relative to `scale`, by default sd(y)."""
         self.design, self.tolerance, self.forced, self._scale = design, tolerance, forced, scale
         self.x, self._surfaces = design.sources.x, dict[Any, Surface | None]()
+        self.guide: Window | None = None  # for the spatial order, if it is set before that is needed
 
     @cached_property
     def extent(self) -> np.ndarray:
@@ -55,7 +56,7 @@ class Bulk:
 
     @cached_property
     def order(self) -> Any:
-        return spatial_order(self.x, None)
+        return spatial_order(self.x, self.guide)
 
     @cached_property
     def tiles(self) -> Design:
@@ -67,7 +68,8 @@ class Bulk:
 
     def in_reach(self, targets: np.ndarray, window: Window) -> np.ndarray | None:
         """The rows that these targets need; None if that is most of them."""
-        if len(self.x) < _WORTH_FILTERING or len(targets) > len(self.x) / 2:
+        rows, columns = self.x.shape
+        if rows < _WORTH_FILTERING or len(targets) > rows / 2 or columns > planning.MOST_COLUMNS:
             return None
         index = self._cells.in_reach(targets, self.design.kernel, window)
         return index if 0 < len(index) < 0.7 * len(self.x) else None
@@ -78,7 +80,7 @@ class Bulk:
             return self
         sources = jax.tree.map(lambda array: take(array, index), self.design.sources)
         part = Bulk(replace(self.design, sources=sources), self.tolerance, scale=self.scale)
-        part.extent = column_range(sources.x)
+        part.extent, part.guide = column_range(sources.x), self.guide
         return part
 
     def spread(self, lattice: Lattice, extra: str | None = None) -> Spread:
@@ -141,6 +143,9 @@ class Bulk:
 
         Otherwise the first lattice does not depend on the targets, so neither do the answers that it gives.
         """
+        self.guide = self.guide or window
+        if not self.design.kernel.continuous or self.x.shape[1] > planning.MOST_COLUMNS:
+            return self.subset(self.in_reach(points.x, window))._exact(points, live, window, extra)
         if len(self.scale) > _RESPONSES_AT_ONCE:
             if passing or self.own_lattice(window, extra, points.x) is None:
                 return self.subset(self.in_reach(points.x, window))._exact(points, live, window, extra)

@@ -30,7 +30,6 @@ from .._engine.lattice import (
     worst_nearby,
 )
 from .._engine.tiles import tile_sizes
-from .._kernels import Weighting
 from .._staging import Array, fold_chunks
 from .._window import Window
 from .local import Fit, Points, solve_target
@@ -135,7 +134,7 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
         change = jax.vmap(partial(_change, data), (0, 0, 1))
         error = error[:nodes] + abs(coarse[:, -1])
         change = change(*lax.stop_gradient((fields[:nodes], coarse[:, :-1], moments[:, :nodes])))
-        error += change * _share_left(kernel, len(lattice.shape)) / tolerance
+        error += change * _share_left(data.design, len(lattice.shape)) / tolerance
 
     reach = lax.stop_gradient(kernel.reach(window, SLACK))
     low = lattice.low + jnp.where(data.extent[0] < lattice.low, reach, 0)
@@ -145,13 +144,14 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
     return Surface(summary, fields[:nodes].reshape(*lattice.shape, -1), error, jnp.stack([low, high]))
 
 
-def _share_left(kernel: Weighting, columns: int) -> float:
+def _share_left(design: Design, columns: int) -> float:
     """A safe guess at a fit's error, as a share of its change from the coarser lattice.
 
     Halving the spacing leaves about 1/15 for a Gaussian, but more where data is thin, and nearly all for a
     kernel with a kink. In one column a stencil has few nodes, so the change can be small by chance.
     """
-    return (0.4 if kernel.gaussian else 1.5) * (3 if columns == 1 else 1)
+    gaussian = 0.4 if design.degree else 0.6
+    return (gaussian if design.kernel.gaussian else 1.5) * (3 if columns == 1 else 1)
 
 
 def term_count(design: Design, order: int = 1) -> int:

@@ -10,7 +10,6 @@ import numpy as np
 from jax.sharding import Mesh
 
 from .._engine.exact import Design, Sources
-from .._engine.planning import MOST_COLUMNS
 from .._engine.tiles import Layout
 from .._kernels import Weighting
 from .._progress import progress
@@ -184,7 +183,7 @@ def evaluate(
 
     if smoother.plan is not None:
         fit = fit_planned(smoother.data, smoother.design, smoother.plan, points, known, window, extra)
-    elif smoother.large and points.x.shape[1] <= MOST_COLUMNS and window.precision.ndim == 1:
+    elif smoother.large and window.precision.ndim == 1:
         fit = smoother.bulk.fit(points, known, window, extra, passing)
     else:
         fit = fit_tiled(smoother.design, points, known, window, extra)

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _monomials as monomials
 from .._engine.devices import place
 from .._engine.exact import Design, Sources, Targets
-from .._engine.planning import pairs_per_target
+from .._engine.planning import MOST_COLUMNS, pairs_per_target
 from .._engine.tiles import Layout, bucket, layout, tile_sizes
 from .._progress import progress
 from .._staging import Array, namespace, padded, staged, take, traced
@@ -65,7 +65,8 @@ def fit_tiled(design: Design, points: Points, live: Array, window: Window, extra
 
 def facing(design: Design, targets: int) -> Design:
     """The design, told whether this many targets are so few that a whole tile of them would reach every row."""
-    return replace(design, scattered=len(design.sources.x) > 6144 and 24 * targets < len(design.sources.x))
+    rows, columns = design.sources.x.shape
+    return replace(design, scattered=rows > 6144 and 24 * targets < rows and columns <= MOST_COLUMNS)
 
 
 def few_bucket(rows: int) -> int:

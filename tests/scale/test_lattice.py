@@ -112,6 +112,12 @@ def test_bad_settings_are_refused(options, message):
         lf.fit(np.eye(4), np.arange(4), 1, **options)
 
 
+def test_a_kernel_that_jumps_is_fitted_exactly():
+    assert lf.fit(X[:, 0], Y, 0.01, kernel="uniform").method == "exact"
+    with pytest.raises(ValueError, match="uniform kernel"):
+        lf.fit(X, Y, 0.1, kernel="uniform", method="lattice")
+
+
 class TestPlan:
     x, y = designs.sample("normal", columns=1)
     plan = lf.plan(x, 0.01)
