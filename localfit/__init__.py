@@ -1,5 +1,6 @@
 """Multivariate local regression with general basis functions, on JAX."""
 
+from . import theory
 from ._fit import fit
 from ._fit_many import fit_many
 from ._functions import LocalFit, cv_error, local_fit, plan, rse, select_bandwidth, smooth
@@ -33,4 +34,5 @@ __all__ = [
     "rse",
     "select_bandwidth",
     "smooth",
+    "theory",
 ]
