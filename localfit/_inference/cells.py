@@ -21,6 +21,15 @@ class Cells(NamedTuple):
     def mean(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self.sum(weights * values) / self.sum(weights)
 
+    def sample(self, count: int) -> np.ndarray:
+        """About this many rows of each cell, drawn at random, and never none."""
+        rows = np.arange(len(self.member))
+        chosen = np.random.default_rng(0).random(len(rows)) * np.bincount(self.member)[self.member] < count
+        some = np.empty(self.member.max() + 1, int)
+        some[self.member] = rows
+        chosen[some] = True
+        return rows[chosen]
+
     def centres(self, rows: Points, weights: np.ndarray) -> Points:
         """The weighted means of x and of the basis."""
         shares = weights / self.sum(weights)[self.member]

@@ -1,7 +1,7 @@
 """From a linear smoother to the limits of its intervals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,10 +13,16 @@ from .._smoother.local import Points
 from .._smoother.smoother import Smoother, evaluate
 from .bootstrap import Replica, student_value
 from .linear import Correction
-from .noise import Noise, estimate_noise
-from .windows import steady_fit
+from .noise import Level, Noise, estimate_noise
+from .windows import SteadyFit, steady_fit
 
 KINDS = ("pointwise", "uniform", "prediction")
+
+_SET_ASIDE = 1 / 3
+"""The share of a band's error rate that pays for a selected bandwidth, which the bootstrap holds fixed.
+
+A search picks a narrow window just when the noise has large bumps, and it is on those that a band fails.
+"""
 
 
 class Request(NamedTuple):
@@ -45,6 +51,8 @@ class Inference:
 
     correction: Correction
     equal_variance: bool = False
+    selected: bool = False  # whether the bandwidth was chosen from this y
+    _recent: list[tuple[Points, int, Level, SteadyFit]] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
     def noise(self) -> Noise:
@@ -53,11 +61,10 @@ class Inference:
     def limits(self, points: Points, request: Request) -> Limits:
         """At one or more finite points with the plain fit's Φ. Their slopes ask for the gradient."""
         correction, noise = self.correction, self.noise
-        points, level = correction.extend(points), noise.profile.at(points.x)
+        points = correction.extend(points)
         # A window that holds the target's own row alone gives its value, but no slope.
         terms = 1 if points.slopes is None else monomials.count(points.x.shape[1], correction.order)
-        unit = correction.plain.precisions.max()
-        fit = steady_fit(self._smoother, points, correction.plain.window, level.variance / unit, terms)
+        level, fit = self._at(points, terms)
         corrected, variance = fit.estimate[:, None], fit.variance[:, None]
         if points.slopes is not None:
             corrected = np.asarray(evaluate(self._smoother, points, fit.window).gradient)[..., 0]
@@ -68,7 +75,8 @@ class Inference:
         if request.kind == "uniform":
             replica = self._coarse if points.slopes is None else self._fine
             extremes = replica.extremes(points, level, terms, request.draws, request.seed)
-            critical = np.maximum(critical, student_value(_bound(extremes, request.level), level.freedom))
+            aim = 1 - (1 - request.level) * (1 - _SET_ASIDE * self.selected)
+            critical = np.maximum(critical, student_value(_bound(extremes, aim), level.freedom))
         margin = critical[:, None] * se
         if request.kind == "prediction":
             size = _bound(abs(noise.errors), request.level)
@@ -77,6 +85,16 @@ class Inference:
             margin = np.hypot(margin, (size * sigma / np.sqrt(request.precision))[:, None])
         columns = (array[:, 0] if points.slopes is None else array for array in (corrected, se, margin))
         return Limits._make([*columns, sigma, fit.status])
+
+    def _at(self, points: Points, terms: int) -> tuple[Level, SteadyFit]:
+        """Kept for the next call, which often asks for another kind or level at the same points."""
+        for before, needed, level, fit in self._recent:
+            if needed == terms and all(map(np.array_equal, before[:2], points[:2])):
+                return level, fit
+        plain, level = self.correction.plain, self.noise.profile.at(points.x)
+        fit = steady_fit(self._smoother, points, plain.window, level.variance / plain.precisions.max(), terms)
+        self._recent[:] = [(points, terms, level, fit)]
+        return level, fit
 
     @cached_property
     def _smoother(self) -> Smoother:

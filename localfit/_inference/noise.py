@@ -9,7 +9,7 @@ import numpy as np
 from .._smoother.local import Points
 from .._smoother.smoother import Smoother, evaluate
 from .._window import Window
-from .cells import pool, spread
+from .cells import Cells, pool, spread
 from .linear import Correction, Prepare
 from .windows import scaled
 
@@ -18,6 +18,9 @@ _LEAST_SHARE = 0.05
 
 _LEAST_MASS = 8.0
 """The kernel-weighted number of residuals that a window for σ²(x) is widened to hold."""
+
+_PER_CELL = 16
+"""In large data, about this many residuals are computed in each cell: more would hardly improve σ²(x)."""
 
 _FLOOR = 1e-12
 """Of σ²(x), relative to its mean: parts of the data may have no noise at all."""
@@ -104,14 +107,16 @@ class Noise(NamedTuple):
 
 def estimate_noise(correction: Correction, equal_variance: bool) -> Noise:
     """Smooth the squared residuals, with a bandwidth of their own: σ may vary where m is flat."""
-    residuals, freedom, purity = _residuals(correction)
+    x, prepare = correction.plain.rows.x, correction.plain.prepare
+    member = pool(x).member
+    chosen = Cells(member).sample(_PER_CELL)
+    residuals, freedom, purity = _residuals(correction, chosen)
     peak = abs(residuals).max()
     scale = peak * np.sqrt(np.average((residuals / peak) ** 2, weights=freedom)) if peak > 0 else 0.0
     residuals = residuals / scale if scale > 0 else np.ones_like(residuals)
 
-    x, prepare = correction.plain.rows.x, correction.plain.prepare
-    cells, weights = pool(x), np.maximum(freedom, _FLOOR)
-    centres, mass = cells.centres(Points(x, x), weights), cells.sum(weights)
+    cells, weights = Cells(member[chosen]), np.maximum(freedom, _FLOOR)
+    centres, mass = cells.centres(Points(x, x).take(chosen), weights), cells.sum(weights)
     window = Window(np.zeros(x.shape[1]))
     if not equal_variance:
         window = _select(prepare, centres, cells.mean(abs(residuals), weights), mass, spread(x))
@@ -121,17 +126,19 @@ def estimate_noise(correction: Correction, equal_variance: bool) -> Noise:
     variance, share = level.variance[cells.member], np.minimum(freedom / level.mass[cells.member], 0.9)
     without = np.maximum((variance - share * residuals**2) / (1 - share), 0.01 * variance)
     errors = (residuals / np.sqrt(without))[freedom > 0]
-    return Noise(float(scale), profile, variance, weights, errors, purity)
+    everywhere = np.maximum(np.bincount(chosen, freedom, len(x)), _FLOOR)
+    return Noise(float(scale), profile, level.variance[member], everywhere, errors, purity)
 
 
-def _residuals(correction: Correction) -> Residuals:
+def _residuals(correction: Correction, chosen: np.ndarray) -> Residuals:
     """Var(Yᵢ − m̂(Xᵢ)) is Var(Yᵢ) · (1 − 2ℓᵢ) plus (6). A fit that all but interpolates is widened."""
     plain, precisions = correction.plain, correction.plain.precisions
-    smoother = correction.smoother(1 / precisions)
+    smoother, rows = correction.smoother(1 / precisions), correction.rows.take(chosen)
+    y, weights, precisions = plain.y[chosen], plain.weights[chosen] / plain.weights.max(), precisions[chosen]
     for factor in [*0.5 ** np.arange(40), 0]:
         window = plain.window._replace(precision=plain.window.precision * factor)
-        fit = evaluate(smoother, correction.rows, window, "variance")
-        own = fit.leverage * plain.weights / plain.weights.max()
+        fit = evaluate(smoother, rows, window, "variance")
+        own = fit.leverage * weights
         share = 1 - 2 * own + fit.variance * precisions
         freedom = np.where(share > _LEAST_SHARE, np.minimum(share, 1), 0)
         if freedom.sum() >= min(0.2 * len(share), 30):
@@ -141,7 +148,7 @@ def _residuals(correction: Correction) -> Residuals:
             f"{len(share)} rows are too few for an interval: the bias-corrected fit has {fit.rank.max()}"
             " terms, which leaves nothing to estimate the noise from"
         )
-    residuals = (plain.y - fit.estimate[:, 0]) * np.sqrt(precisions / np.maximum(share, _LEAST_SHARE))
+    residuals = (y - fit.estimate[:, 0]) * np.sqrt(precisions / np.maximum(share, _LEAST_SHARE))
     purity = np.minimum((1 - own[freedom > 0]) ** 2 / share[freedom > 0], 1) ** 2
     return Residuals(np.where(freedom > 0, residuals, 0), freedom, float(purity.mean()))
 

@@ -112,13 +112,20 @@ def linear_smoothers(state: LocalState) -> list[LinearSmoother]:
 class Intervals:
     """The intervals of a plain local fit. It keeps the estimates of the noise between calls."""
 
-    def __init__(self, state: LocalState) -> None:
+    def __init__(self, state: LocalState, selected: bool) -> None:
         self.state = state
         corrections = [Correction(smoother) for smoother in linear_smoothers(state)]
-        self.responses = {equal: [Inference(each, equal) for each in corrections] for equal in (False, True)}
+        self.responses = {
+            equal: [Inference(each, equal, selected) for each in corrections] for equal in (False, True)
+        }
 
-    def at(self, x: np.ndarray, request: Request, gradient: bool, equal_variance: bool) -> Interval:
-        """Every field has a last axis for responses. Missing targets get NaN, and take no part in a band."""
+    def at(
+        self, x: np.ndarray, request: Request, gradient: bool, equal_variance: bool, only: int | None = None
+    ) -> Interval:
+        """Every field has a last axis for responses. Missing targets get NaN, and take no part in a band.
+
+        With `only`, the other responses' limits are left as NaN.
+        """
         fit, training = self.state.at_targets(x, gradient), self.state.training
         estimate = np.asarray(fit.gradient if gradient else fit.estimate)
         status = np.broadcast_to(fit.status, fit.estimate.shape)
@@ -130,8 +137,9 @@ class Intervals:
             points = target_points(training.basis, x[known], training.rows.x[:1], slopes=gradient)
             request = request._replace(precision=np.broadcast_to(request.precision, known.shape)[known])
             for j, inference in enumerate(self.responses[equal_variance]):
-                for whole, part in zip(limits, inference.limits(points, request), strict=True):
-                    whole[known, ..., j] = part
+                if only in (None, j):
+                    for whole, part in zip(limits, inference.limits(points, request), strict=True):
+                        whole[known, ..., j] = part
         corrected, se, margin, sigma, marks = limits
         lower, upper = corrected - margin, corrected + margin
         return Interval(

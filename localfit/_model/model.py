@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from .._inference.limits import KINDS
 from .._inputs.sample import Sample
 from .._selection.search import Selection
 from .._smoother.local import Fit, Status
@@ -18,6 +19,9 @@ from .summary import Settings, Summary, summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_LEAST_FOR_BAND = 15
+"""More rows than a corrected fit in one column has terms, at any degree."""
 
 
 class WindowWarning(UserWarning):
@@ -164,9 +168,19 @@ class Model:
             self._sample, self._settings, measures, self._state.training.validation.copies, self.status()
         )
 
-    def plot(self, ax: "Axes | None" = None, *, response: int = 0) -> "Axes":
-        """Draw the data with the fitted curve, or for two columns the fitted surface. Needs matplotlib."""
-        from .plots import plot_fit
+    def plot(
+        self, ax: "Axes | None" = None, *, response: int = 0, band: str | None = "auto", level: float = 0.95
+    ) -> "Axes":
+        """Draw the data with the fitted curve, or for two columns the fitted surface. Needs matplotlib.
+
+        Args:
+            ax: Where to draw; by default a new figure.
+            response: Which column of y.
+            band: A kind of `interval`, or None. By default a curve gets its uniform band, if there are rows
+                enough for one, and a surface gets none.
+            level: Of the band.
+        """
+        from .plots import Band, plot_fit
 
         if not 0 <= response < self._sample.data.y.shape[1]:
             raise ValueError(
@@ -177,8 +191,24 @@ class Model:
             with host_precision():
                 return self._state.at_targets(x).estimate[:, response]
 
-        y, label = self._sample.used.y[:, response], self._sample.responses[response]
-        return plot_fit(ax, self._sample.used.x, y, surface, self._sample.columns, label)
+        used, label = self._sample.used, self._sample.responses[response]
+        if band == "auto":
+            band = "uniform" if used.x.shape[1] == 1 and len(used.x) >= _LEAST_FOR_BAND else None
+        elif band is not None and band not in KINDS:
+            raise ValueError(
+                f"band must be None, 'auto' or one of {', '.join(map(repr, KINDS))}, got {band!r}"
+            )
+        request = checked_request(level, band or "pointwise", False, None, 0)
+
+        def limits(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            with host_precision():
+                result = self._intervals.at(x, request, gradient=False, equal_variance=False, only=response)
+            # A window that had to be widened has a bias that its limits do not allow for.
+            hidden = np.where(result.status[:, response] == Status.OK, 0, np.nan)
+            return result.lower[:, response] + hidden, result.upper[:, response] + hidden
+
+        shown = None if band is None else Band(limits, f"{100 * level:g}% {band} band")
+        return plot_fit(ax, used.x, used.y[:, response], surface, self._sample.columns, label, shown)
 
     def __repr__(self) -> str:
         return str(summarise(self._sample, self._settings))
@@ -190,7 +220,7 @@ class Model:
 
     @cached_property
     def _intervals(self) -> Intervals:
-        return Intervals(self._state)
+        return Intervals(self._state, selected=self.selection is not None)
 
     @cached_property
     def _own(self) -> Fit:

@@ -254,8 +254,6 @@ class _Run:
             pairs = planning.pairs_per_target(
                 self.bulk.x, self.bulk.x[planning.sample(rows, 32)], self.kernel, window
             )
-            # A tile of rows from a subset is far wider than any one window.
-            pairs = pairs if self.gridded else max(pairs, len(self.bulk.x))
             some = planning.sample(rows, int(np.clip(_PAIRS / pairs, _LEAST_SUBSET, _GREATEST_SUBSET)))
             weight = self.weight[some] * (self.weight[rows].sum() / self.weight[some].sum())
             parts.append(exactly(self.bulk, self.scoring, some, weight, widest, self.criterion))

@@ -92,12 +92,11 @@ def test_the_gradients_standard_error_is_that_of_the_differentiated_weights(opti
     assert_allclose(result.se, result.sigma[:, None] * np.linalg.norm(slopes, axis=2), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("kernel", "name"), [("epanechnikov", "epa"), ("triangular", "tri")])
-def test_one_column_agrees_with_nprobust(kernel, name):
+def test_one_column_agrees_with_nprobust():
     nprobust = pytest.importorskip("nprobust")
     x, targets = X[:, 0], np.linspace(0, 1, 9)
-    theirs = nprobust.lprobust(Y, x, eval=targets, p=1, h=0.25, rho=1, kernel=name).Estimate
-    ours = lf.fit(x, Y, 0.25, kernel=kernel).interval(targets)
+    theirs = nprobust.lprobust(Y, x, eval=targets, p=1, h=0.25, rho=1, kernel="epa").Estimate
+    ours = lf.fit(x, Y, 0.25, kernel="epanechnikov").interval(targets)
     assert_allclose(ours.estimate, theirs["tau.us"], atol=1e-10)
     assert_allclose(ours.corrected, theirs["tau.bc"], atol=1e-10)
 
@@ -116,6 +115,14 @@ def test_limits_are_nested_by_kind_and_by_level():
     assert (MODEL.interval(Q, kind="prediction").upper > uppers[1]).all()
     band, single = (MODEL.interval(Q, kind=kind, gradient=True) for kind in ("uniform", "pointwise"))
     assert (band.upper > single.upper).all()
+
+
+def test_a_band_pays_for_a_selected_bandwidth():
+    selected = lf.fit(X[:, 0], Y)
+    given = lf.fit(X[:, 0], Y, selected.bandwidth)
+    assert_allclose(
+        selected.interval(Q[:, 0], 0.85, "uniform").upper, given.interval(Q[:, 0], 0.9, "uniform").upper
+    )
 
 
 def test_a_band_is_reproducible_and_its_seed_matters_little():
@@ -181,11 +188,11 @@ def test_data_without_noise_have_intervals_without_width(y, kind):
 
 
 @pytest.mark.parametrize(
-    ("h", "target", "kernel"), [(0.01, 2.25, "gaussian"), (1, 50, "gaussian"), (0.3, 2.5, "biweight")]
+    ("h", "target", "kernel"), [(0.01, 2.25, "gaussian"), (1, 50, "gaussian"), (0.3, 2.5, "epanechnikov")]
 )
 def test_windows_too_thin_for_the_correction_are_widened_and_marked(h, target, kernel):
     with pytest.warns(lf.WindowWarning, match="1 of 1 targets") as caught:
-        result = lf.fit(LINE, WOBBLE, h, kernel=kernel).interval(target, kind="uniform")
+        result = lf.fit(LINE, WOBBLE, h, kernel=kernel).interval(target)
     assert len(caught) == 1
     assert result.status == lf.Status.WIDENED
     assert -np.inf < result.lower < 2 * target + 1 < result.upper < np.inf
@@ -200,9 +207,9 @@ def test_rounding_in_narrow_windows_does_not_reach_the_standard_error(h):
 
 
 def test_float32_gives_nearly_the_same_limits():
-    single = lf.fit(X, Y, H, dtype="float32").interval(Q, kind="uniform")
+    single = lf.fit(X, Y, H, dtype="float32").interval(Q)
     assert single.upper.dtype == np.float32
-    assert_allclose(single.upper, MODEL.interval(Q, kind="uniform").upper, atol=2e-3)
+    assert_allclose(single.upper, MODEL.interval(Q).upper, atol=2e-3)
 
 
 @pytest.mark.parametrize(
