@@ -122,6 +122,16 @@ class Model:
         fit, shape = self._at(targets, gradient)
         return fit.status.max(1).reshape(shape)
 
+    def on_lattice(self, targets: Any = None) -> np.ndarray:
+        """Whether the lattice, rather than the exact engine, served each target; by default each input row."""
+        fit, shape = (self._own, self._sample.in_use.shape) if targets is None else self._at(targets)
+        return np.zeros(shape, bool) if fit.on_lattice is None else fit.on_lattice.any(1).reshape(shape)
+
+    @property
+    def method(self) -> str:
+        """What ran for `fitted`: "lattice" if that served any rows, else "exact"."""
+        return "lattice" if self.on_lattice().any() else "exact"
+
     @cached_property
     def fitted(self) -> np.ndarray:
         """The estimate at each input row; NaN for rows that were dropped as missing."""
@@ -136,7 +146,9 @@ class Model:
     @cached_property
     def cv_error(self) -> Any:
         """The cross-validated RSE at this bandwidth, with isolated rows unscored and copies left out together."""
-        if self.selection is not None and self._settings.criterion == "cv":
+        # The search of large data scores a sample of its rows.
+        sampled = self._state.training.smoother.large
+        if self.selection is not None and self._settings.criterion == "cv" and not sampled:
             return self.selection.score
         with host_precision():
             return self._shaped(self._state.cv_error(), ())
@@ -164,9 +176,8 @@ class Model:
     def summary(self) -> Summary:
         """The settings and the quality of the fit, as a table for a terminal or a notebook."""
         measures = {"cv error (RSE)": self.cv_error, "edf": self.edf, "sigma": self.sigma}
-        return summarise(
-            self._sample, self._settings, measures, self._state.training.validation.copies, self.status()
-        )
+        copies, served = self._state.training.validation.copies, self.on_lattice()[self._sample.in_use]
+        return summarise(self._sample, self._settings, measures, copies, self.status(), served)
 
     def plot(
         self, ax: "Axes | None" = None, *, response: int = 0, band: str | None = "auto", level: float = 0.95

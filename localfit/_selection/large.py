@@ -214,7 +214,7 @@ class _Run:
         objective = partial(_objective, parts, [Care() for _ in parts], self.width)
         pure = jax.tree_util.Partial(careful_loss, parts, self.width)
         # A gain far below 1 / rows is less than one degree of freedom is worth.
-        resolution = _SHORTEST_STEP, 0.1 / max(np.count_nonzero(np.asarray(parts[0].weight)), 100)
+        resolution = _SHORTEST_STEP, 0.1 / max(int(np.count_nonzero(np.asarray(parts[0].weight))), 100)
         optimizer, most = self.search.optimizer, self.search.max_steps
         return descend(objective, pure, point, box, optimizer, most, np.True_, resolution)
 
