@@ -1,11 +1,23 @@
+import os
+
 import jax
 import matplotlib
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
 matplotlib.use("agg")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_compilations(tmp_path_factory):
+    """Compiling takes most of the time, so parallel workers reuse each other's results."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        compilation_cache.reset_cache()
+        compilation_cache.set_cache_dir(str(tmp_path_factory.getbasetemp().parent / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 @pytest.fixture

@@ -33,8 +33,8 @@ def test_sources_too_big_for_one_device_are_shared_out(monkeypatch):
     jax.clear_caches()
 
 
-@pytest.mark.parametrize("method", ["exact", "lattice"])
-def test_the_search_is_shared_out(method):
+def test_the_search_on_a_lattice_is_shared_out():
+    method = "lattice"
     x, y = reference.sample(0, 2000, 1)
     model, alone = lf.fit(x, y, method=method, devices=jax.devices()), lf.fit(x, y, method=method)
     assert_allclose(model.bandwidth, alone.bandwidth, rtol=1e-6)

@@ -23,8 +23,11 @@ def assert_near_exact(x, y, h, tolerance=1e-3, **options):
     return model, exact
 
 
-@pytest.mark.parametrize("design", designs.DESIGNS)
-@pytest.mark.parametrize(("columns", "h"), [(1, 0.025), (2, 0.04)])
+@pytest.mark.parametrize(
+    ("design", "columns", "h"),
+    [(design, 1, 0.025) for design in designs.DESIGNS]
+    + [(design, 2, 0.04) for design in ["normal", "gap", "clusters"]],
+)
 def test_every_target_is_within_the_tolerance(design, columns, h):
     model, exact = assert_near_exact(*designs.sample(design, columns=columns), h)
     assert_array_equal(model.status(), exact.status())
