@@ -32,7 +32,7 @@ def main() -> None:
         print(
             f"{name}) {row.label:32}{ours}{error:7.3f}{theirs}{row.rse:7.3f}{time.perf_counter() - start:10.2f}"
         )
-    print("\nTimes include compilation, most of it in the first row.")
+    print("\nTimes include compilation, which is nearly all of the longer ones.")
     if find_spec("matplotlib") is None:
         print("Install matplotlib for a picture of the fits.")
     else:
