@@ -77,7 +77,8 @@ def gradient() -> None:
     _, memory = in_new_process(
         "import jax, numpy as np, localfit as lf; from localfit._paper import draw;"
         " jax.config.update('jax_enable_x64', True); x, y = draw(0, 20_000);"
-        f" jax.block_until_ready(jax.grad(lambda h: lf.cv_error(x, y, h))(np.full(2, 0.02))); print({PEAK_MEGABYTES})"
+        " both = jax.jit(jax.value_and_grad(lambda h: lf.cv_error(x, y, h)));"
+        f" jax.block_until_ready(both(np.full(2, 0.02))); print({PEAK_MEGABYTES})"
     )
     buffers = both.lower(h).compile().memory_analysis().temp_size_in_bytes / 2**20
     error = f"{abs(slope[0] / difference - 1):.0e} from differences;"

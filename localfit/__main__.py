@@ -47,14 +47,14 @@ def _save_picture(models: dict[str, Model], path: str) -> None:
     panels = {"the true surface (16)": surface(grid)} | {
         title: m.predict(grid) for title, m in models.items()
     }
-    figure = Figure(figsize=(11, 5.8), layout="constrained")
+    figure = Figure(figsize=(12, 6.2), layout="constrained")
     axes = figure.subplots(2, 4, sharex=True, sharey=True)
     for ax, (title, values) in zip(axes.flat, panels.items(), strict=True):
         image = ax.imshow(
             values.reshape(80, 80), origin="lower", extent=(0, 1, 0, 1), cmap="RdBu_r", vmin=-1.4, vmax=1.4
         )
         ax.set_title(title, fontsize=10)
-        ax.set(xlabel="x1", ylabel="x2")
+        ax.set(xlabel="x1", ylabel="x2", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
         ax.label_outer()
     figure.colorbar(image, ax=axes, shrink=0.7)
     figure.savefig(path, dpi=90)

@@ -49,11 +49,16 @@ def fit_many(
                 jobs[i] = checked_job(**call.arguments | data)
             except ValueError as error:
                 failures[i] = Failure(i, str(error))
-        if not jobs:
-            raise ValueError(f"no data set could be fitted. The first: {failures[0].reason}")
         searches = {i: (*job.training.validation[:2], job.search) for i, job in jobs.items() if job.search}
         selections = dict(zip(searches, select_many(list(searches.values()), mesh), strict=True))
-        models = {i: job.model(selections.get(i)) for i, job in jobs.items()}
+        models = {}
+        for i, job in jobs.items():
+            try:
+                models[i] = job.model(selections.get(i))
+            except ValueError as error:
+                failures[i] = Failure(i, str(error))
+        if not models:
+            raise ValueError(f"no data set could be fitted. The first: {failures[0].reason}")
     batch = Batch([models[i] if i in models else failures[i] for i in range(len(columns))], mesh)
     for i, reason in list(batch.errors.items())[:1]:
         warnings.warn(

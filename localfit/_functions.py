@@ -237,6 +237,10 @@ def plan(
     window = checked_window(np.asarray(bandwidth), data.x.shape[1], 1)
     smoother = _smoother(data, None, degree, kernel, np.dtype(float), window, engine)
     lattice = smoother.bulk.lattice(window, smoother.bulk.density(window))
+    if smoother.bulk.cost(lattice) == np.inf:
+        raise ValueError(
+            f"a lattice of shape {lattice.shape} would not fit in memory: raise the tolerance or the bandwidth"
+        )
     return Plan(lattice, smoother.layout.index, np.asarray(engine.tolerance), len(data.x))
 
 

@@ -230,6 +230,17 @@ def _precise(
     # A function that has the target's value all over the window drops out of the fit, whatever the centre.
     tied = (variance <= noise * square) & (abs(mean - target) <= noise * abs(target))
     resolved = square <= accuracy.cancellation ** (1 / design.degree) * variance
+    if total.dtype == jnp.float32 and size > 1:
+        # Two functions that are nearly collinear in the window leave few digits for the tile's centre to take.
+        cross = sums.moments[:, monomials.products(size, 1)[1:, 1:]] / total[:, None]
+        joint = variance[:, None] * variance[:, :, None]
+        own = (
+            1
+            - (cross - mean[:, None] * mean[:, :, None]) ** 2 / joint
+            + np.eye(size, dtype=total.dtype)[None]
+        )
+        lost = (square / variance)[:, None]
+        resolved &= ~((lost > 4) & (lost > 10 * accuracy.cancellation * own)).any(1)
     return precise & (resolved | tied | (total == 0)).all(1)
 
 

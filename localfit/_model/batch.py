@@ -111,7 +111,9 @@ class Batch(Sequence[Any]):
 
     def _gathered(self, results: dict[int, np.ndarray]) -> Any:
         """An array, or a list if the data sets differ in their numbers of columns or responses."""
-        first = next(iter(results.values()))
-        blank = np.full(np.shape(first), "NaT", first.dtype) if first.dtype.kind == "m" else first * np.nan
-        every = [results.get(i, blank) for i in range(len(self))]
+        if self.errors:
+            first = np.asarray(next(iter(results.values())))
+            kind = first.dtype if first.dtype.kind in "fm" else float
+            results = dict.fromkeys(self.errors, np.full(first.shape, None, object).astype(kind)) | results
+        every = [results[i] for i in range(len(self))]
         return np.stack(every) if len({np.shape(each) for each in every}) == 1 else every

@@ -41,6 +41,9 @@ _PAIRS = 2e8
 """Where more pairs than this would be visited, a subset of the rows is scored against all the data."""
 
 _LEAST_SUBSET, _GREATEST_SUBSET = 1536, 24_576
+_CLEAN = 0.03
+"""Below this share of sd(y), residuals are no larger than the errors of a lattice that is not checked."""
+
 _LEAST_SCORED = 147_456
 """A score over this many rows, or an eighth of them all if that is more, places h to within about 5%."""
 
@@ -75,6 +78,7 @@ class _Run:
         )
         self._fineness = planning.roughness(self.kernel) * (1 + 0.2 * max(smoother.data.degree - 1, 0))
         self.dense: OnLattice | None = None
+        self.clean = False  # whether the residuals have proved too small for a lattice to score
 
     def starts(self) -> list[np.ndarray]:
         """One or two points to descend from."""
@@ -203,6 +207,9 @@ class _Run:
             )
             point, edges = run.point, zip(region, box, strict=True)
             stopped = any(((abs(point - edge) < 0.02) & (edge != end)).any() for edge, end in edges)
+            residual = np.exp(run.loss) / np.sqrt(self.criterion.weight)
+            if isinstance(parts[0], OnLattice) and residual < _CLEAN * self.bulk.scale.min():
+                self.clean = stopped = True
             if not stopped or len(path) > search.max_steps:
                 break
         steps = min(len(path) - 1, search.max_steps)
@@ -225,7 +232,7 @@ class _Run:
         wide = point[:columns] > gaussian_ratio(self.kernel, columns) - 1
         low = np.where(wide, np.minimum(point[:columns] - _NARROWER, 0), point[:columns] - _NARROWER)
         high = np.where(wide, np.inf, point[:columns] + _WIDER)
-        if self.dense is not None:
+        if self.dense is not None and not self.clean:
             # Spread anew only once the descent has come to the limit of this lattice.
             finest = np.log(
                 1.26 * self._fineness * np.asarray(self.dense.spread.lattice.spacing) / self.width
@@ -243,17 +250,20 @@ class _Run:
         narrow = point.copy()
         narrow[:columns] = region.low[:columns]
         self.bulk.guide = window = window_at(narrow, self.width)
-        if self.gridded and self._lattice_suits(window):
+        if self.gridded and not self.clean and self._lattice_suits(window):
             assert self.dense is not None
             thin = np.asarray(thin_rows(self.dense, window))[: len(rows)]
             weight = chunked(self.weight[rows] * ~thin, tile_sizes().rows)
-            parts.append(replace(self.dense, weight=place(self.bulk.design.mesh, weight)))
+            if not thin.all():
+                parts.append(replace(self.dense, weight=place(self.bulk.design.mesh, weight)))
             rows = rows[thin]
         if len(rows):
             widest = window_at(region.high, self.width) if len(point) == columns else None
             pairs = planning.pairs_per_target(
                 self.bulk.x, self.bulk.x[planning.sample(rows, 32)], self.kernel, window
             )
+            # A tile of rows from a subset is far wider than any one window.
+            pairs = pairs if self.gridded else max(pairs, len(self.bulk.x))
             some = planning.sample(rows, int(np.clip(_PAIRS / pairs, _LEAST_SUBSET, _GREATEST_SUBSET)))
             weight = self.weight[some] * (self.weight[rows].sum() / self.weight[some].sum())
             parts.append(exactly(self.bulk, self.scoring, some, weight, widest, self.criterion))

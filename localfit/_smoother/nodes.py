@@ -29,6 +29,7 @@ from .._engine.lattice import (
     within,
     worst_nearby,
 )
+from .._engine.planning import roughness
 from .._engine.tiles import tile_sizes
 from .._staging import Array, fold_chunks
 from .._window import Window
@@ -135,6 +136,9 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
         error = error[:nodes] + abs(coarse[:, -1])
         change = change(*lax.stop_gradient((fields[:nodes], coarse[:, :-1], moments[:, :nodes])))
         error += change * _share_left(data.design, len(lattice.shape)) / tolerance
+        # A window between the nodes is missed by both lattices, which then agree.
+        resolved = lax.stop_gradient(lattice.spacing * window.sharpness).max() * roughness(kernel) <= 1
+        error = jnp.where(resolved, error, jnp.inf)
 
     reach = lax.stop_gradient(kernel.reach(window, SLACK))
     low = lattice.low + jnp.where(data.extent[0] < lattice.low, reach, 0)

@@ -6,12 +6,11 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from .._engine.exact import Design
 from .._engine.lattice import Lattice
 from .._engine.tiles import tile_sizes
-from .._staging import Array, column_range, detach, map_chunks, namespace
+from .._staging import Array, column_range, detach, fetch, map_chunks, namespace, when
 from .._window import Window
 from .local import Fit, Points
 from .nodes import Spread, Surface, fit_nodes, fit_points, spread_rows, term_count
@@ -59,7 +58,7 @@ def read(surface: Surface, points: Points) -> Fit:
 def fit_planned(
     data: Design, design: Design, plan: Plan, points: Points, live: Array, window: Window, extra: str | None
 ) -> Fit:
-    """The same under a trace, with the rows in the user's order (`data`) and arranged (`design`)."""
+    """Fit at the points, with the rows in the user's order (`data`) and arranged (`design`)."""
     fit = read(
         fit_nodes(spread_planned(data, plan, extra), window, plan.tolerance.astype(points.x.dtype)), points
     )
@@ -67,12 +66,11 @@ def fit_planned(
 
     def completed() -> Fit:
         # The served targets are parked at one place, where they fill tiles that are skipped.
-        parked = points._replace(
-            x=jnp.where(rest[:, None], points.x, lax.stop_gradient(points.x.min(0))[None])
-        )
+        xp = namespace(rest, points)
+        parked = points._replace(x=xp.where(rest[:, None], points.x, detach(points.x.min(0))[None]))
         return merged(fit, fit_tiled(design, parked, rest, window, extra))
 
-    return lax.cond(rest.any(), completed, lambda: fit)
+    return fetch(when(rest.any(), completed, fit, fit, design))
 
 
 def merged(fit: Fit, exact: Fit) -> Fit:

@@ -61,3 +61,12 @@ def test_the_fit_and_its_gradient_lower_with_full_precision_products(platform):
     products = [line for line in text.splitlines() if "dot_general" in line and "stablehlo" in line]
     assert products
     assert all("HIGHEST, HIGHEST" in line for line in products)
+
+
+def test_float32_keeps_a_nearly_collinear_term():
+    (x, y), targets = reference.sample(0, 6000, 1), np.linspace(0.01, 0.99, 298)
+    options = {"basis": lambda p: jnp.array([p[0], jnp.sin(8 * p[0])]), "method": "exact"}
+    single, double = (
+        lf.fit(x, y, 0.02, dtype=dtype, **options).predict(targets) for dtype in ["float32", "float64"]
+    )
+    assert abs(single - double).max() <= 1e-3 * y.std()

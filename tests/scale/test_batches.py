@@ -55,3 +55,7 @@ def test_many_responses_equal_each_by_itself():
     x, y = XS[1], np.random.default_rng(0).normal(size=(120, 40))
     targets = np.append(Q, 1.25)
     assert_allclose(lf.fit(x, y, 0.04).predict(targets), reference.smooth(x, y, targets, 0.04), atol=1e-8)
+
+
+def test_a_bandwidth_by_name_is_gathered():
+    assert list(lf.fit_many(XS, YS, {"x": 0.1}).bandwidth) == [{"x": 0.1}] * 4

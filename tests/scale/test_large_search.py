@@ -52,3 +52,14 @@ def test_many_columns_are_scored_on_a_subset(monkeypatch):
     model = lf.fit(x, y)
     assert min(model.bandwidth[1:3]) > 3 * max(model.bandwidth[[0, 3]])
     assert model.cv_error <= 1.01 * lf.cv_error(x, y, [0.05, np.inf, np.inf, 0.07])
+
+
+def test_data_without_noise_is_not_scored_by_the_lattice():
+    x = designs.sample("uniform", 5500, 1)[0]
+    y = np.sin(8 * x[:, 0])
+    assert lf.fit(x, y).cv_error <= 1.01 * lf.fit(x, y, method="exact").cv_error
+
+
+def test_one_constant_column_leaves_no_row_for_the_lattice():
+    y = np.random.default_rng(0).normal(size=40)
+    np.testing.assert_allclose(lf.fit(np.ones(40), y, method="lattice").fitted, y.mean())

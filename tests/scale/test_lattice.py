@@ -140,9 +140,17 @@ class TestPlan:
         exact = reference.central_difference(lambda h: lf.cv_error(self.x, self.y, h), 0.03, 1)
         assert_allclose([value, slope], [lf.cv_error(self.x, self.y, 0.03), exact], rtol=1e-3)
 
+    def test_a_plan_works_eagerly_even_if_it_is_loose_and_far_too_coarse(self):
+        x, y, targets = X[:, 0], np.sin(900 * X[:, 0]), np.linspace(0.2, 0.8, 50)
+        fit = lf.smooth(x, y, targets, 0.002, degree=0, plan=lf.plan(x, 0.3, tolerance=0.02))
+        assert_allclose(fit, reference.smooth(x, y, targets, 0.002, degree=0), atol=0.02 * y.std())
+        assert_allclose(lf.smooth(x, x, targets, 0.3, plan=lf.plan(x, 0.3)), targets, atol=3e-4)
+
     def test_a_plan_for_other_data_is_refused(self):
         with pytest.raises(ValueError, match="plan was made for X of shape"):
             lf.smooth(X, Y, Q, 0.1, plan=self.plan)
+        with pytest.raises(ValueError, match="would not fit in memory"):
+            lf.plan(designs.sample("uniform", columns=3)[0], 0.02, tolerance=1e-8)
 
     @pytest.mark.parametrize("platform", ["cuda", "tpu"])
     def test_it_lowers_with_full_precision_products(self, platform):
