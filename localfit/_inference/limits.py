@@ -71,18 +71,11 @@ class Inference:
             variance = self._fine.gradient_variance(points, fit.window)
         se, sigma = noise.scale * np.sqrt(variance), noise.scale * np.sqrt(level.variance)
 
-        critical = stdtrit(level.freedom.astype(float), (1 + request.level) / 2)
+        extremes = None
         if request.kind == "uniform":
             replica = self._coarse if points.slopes is None else self._fine
             extremes = replica.extremes(points, level, terms, request.draws, request.seed)
-            aim = 1 - (1 - request.level) * (1 - _SET_ASIDE * self.selected)
-            critical = np.maximum(critical, student_value(_bound(extremes, aim), level.freedom))
-        margin = critical[:, None] * se
-        if request.kind == "prediction":
-            size = _bound(abs(noise.errors), request.level)
-            if len(noise.errors) < request.level / (1 - request.level):
-                size = np.maximum(size, critical)  # The level lies beyond the largest residual.
-            margin = np.hypot(margin, (size * sigma / np.sqrt(request.precision))[:, None])
+        margin = margins(se, noise, level, request, extremes, self.selected)
         columns = (array[:, 0] if points.slopes is None else array for array in (corrected, se, margin))
         return Limits._make([*columns, sigma, fit.status])
 
@@ -108,6 +101,27 @@ class Inference:
     @cached_property
     def _fine(self) -> Replica:
         return Replica.of(self.correction, self.noise, 4)
+
+
+def margins(
+    se: np.ndarray,
+    noise: Noise,
+    level: Level,
+    request: Request,
+    extremes: np.ndarray | None,
+    selected: bool = False,
+) -> np.ndarray:
+    """Half the width at each target, shaped as `se`. A band comes with the `extremes` of its draws."""
+    critical = stdtrit(level.freedom.astype(float), (1 + request.level) / 2)
+    if extremes is not None:
+        aim = 1 - (1 - request.level) * (1 - _SET_ASIDE * selected)
+        critical = np.maximum(critical, student_value(_bound(extremes, aim), level.freedom))
+    if request.kind != "prediction":
+        return critical[:, None] * se
+    size, sigma = _bound(abs(noise.errors), request.level), noise.scale * np.sqrt(level.variance)
+    if len(noise.errors) < request.level / (1 - request.level):
+        size = np.maximum(size, critical)  # The level lies beyond the largest residual.
+    return np.hypot(critical[:, None] * se, (size * sigma / np.sqrt(request.precision))[:, None])
 
 
 def _bound(values: np.ndarray, level: float) -> float:

@@ -1,7 +1,8 @@
 """The noise of model (2): its variance σ²(x), and the distribution of ε."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -106,11 +107,21 @@ class Noise(NamedTuple):
 
 
 def estimate_noise(correction: Correction, equal_variance: bool) -> Noise:
-    """Smooth the squared residuals, with a bandwidth of their own: σ may vary where m is flat."""
-    x, prepare = correction.plain.rows.x, correction.plain.prepare
+    """The noise that the corrected fit leaves."""
+    plain = correction.plain
+    return noise_from(partial(_residuals, correction), plain.rows.x, plain.prepare, equal_variance)
+
+
+def noise_from(
+    left: Callable[[np.ndarray], Residuals], x: np.ndarray, prepare: Prepare, equal_variance: bool
+) -> Noise:
+    """Smooth the squared residuals, with a bandwidth of their own: σ may vary where m is flat.
+
+    `left` gives the residuals at the rows that it is asked for.
+    """
     member = pool(x).member
     chosen = Cells(member).sample(_PER_CELL)
-    residuals, freedom, purity = _residuals(correction, chosen)
+    residuals, freedom, purity = left(chosen)
     peak = abs(residuals).max()
     scale = peak * np.sqrt(np.average((residuals / peak) ** 2, weights=freedom)) if peak > 0 else 0.0
     residuals = residuals / scale if scale > 0 else np.ones_like(residuals)
@@ -140,7 +151,7 @@ def _residuals(correction: Correction, chosen: np.ndarray) -> Residuals:
         fit = evaluate(smoother, rows, window, "variance")
         own = fit.leverage * weights
         share = 1 - 2 * own + fit.variance * precisions
-        freedom = np.where(share > _LEAST_SHARE, np.minimum(share, 1), 0)
+        freedom = _freedom(share)
         if freedom.sum() >= min(0.2 * len(share), 30):
             break
     if not freedom.any():
@@ -148,9 +159,18 @@ def _residuals(correction: Correction, chosen: np.ndarray) -> Residuals:
             f"{len(share)} rows are too few for an interval: the bias-corrected fit has {fit.rank.max()}"
             " terms, which leaves nothing to estimate the noise from"
         )
-    residuals = (y - fit.estimate[:, 0]) * np.sqrt(precisions / np.maximum(share, _LEAST_SHARE))
+    return standardised((y - fit.estimate[:, 0]) * np.sqrt(precisions), own, share)
+
+
+def standardised(residuals: np.ndarray, own: np.ndarray, share: np.ndarray) -> Residuals:
+    """From residuals that keep this `share` of the variance σ²(Xᵢ), at rows with the leverage `own`."""
+    freedom, residuals = _freedom(share), residuals / np.sqrt(np.maximum(share, _LEAST_SHARE))
     purity = np.minimum((1 - own[freedom > 0]) ** 2 / share[freedom > 0], 1) ** 2
     return Residuals(np.where(freedom > 0, residuals, 0), freedom, float(purity.mean()))
+
+
+def _freedom(share: np.ndarray) -> np.ndarray:
+    return np.where(share > _LEAST_SHARE, np.minimum(share, 1), 0)
 
 
 def _select(prepare: Prepare, rows: Points, sizes: np.ndarray, mass: np.ndarray, width: np.ndarray) -> Window:
