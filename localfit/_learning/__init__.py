@@ -1,0 +1,1 @@
+"""Bases learnt from the data."""

@@ -1,0 +1,105 @@
+"""Backfitted curves as the basis of a local fit."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._inputs.terms import target_points
+from .._smoother.smoother import Points
+from .._staging import Array
+from .backfit import Backfit, Backfitter
+from .crossfit import WIDEST
+from .lesson import Lesson
+from .stage import Candidate, Change, Stage
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Additive:
+    """A learnt curve for each column, in the units of y; or if `joined`, their sum with its products.
+
+    Attributes:
+        joined: Whether the basis is that one function.
+    """
+
+    _backfitter: Backfitter
+    _fit: Backfit
+    joined: bool
+
+    @classmethod
+    def of(cls, lesson: Lesson, joined: bool = False) -> "Additive":
+        backfitter = Backfitter(lesson)
+        return cls(backfitter, backfitter.fit(), joined)
+
+    def __call__(self, point: Array) -> Array:
+        """The basis at one point: shape (d,), or (1,) if joined."""
+        return self._values(self._fit.curves.atoms(jnp.reshape(point, (1, -1))))[0]
+
+    def __repr__(self) -> str:
+        return f"Additive(joined={self.joined})"
+
+    def points(self, x: np.ndarray, slopes: bool = False) -> Points:
+        return target_points(self, x, x[:1], slopes) if slopes else Points(x, self._values(self._atoms(x)))
+
+    def refit(self, lesson: Lesson) -> "Additive":
+        return Additive.of(lesson, self.joined)
+
+    def change(self, noise: np.ndarray) -> Change:
+        curves, parameters = self._fit.about, self._fit.parameters(noise)
+
+        def at(x: np.ndarray) -> np.ndarray:
+            stencils = curves.stencils(x)
+            if self.joined:
+                return (curves.tangent(curves.atoms(x, stencils), stencils) @ parameters)[:, None]
+            values = parameters[: curves.values.size].reshape(*curves.values.shape, -1)
+            return np.stack(
+                [(v[at] * by[..., None]).sum(1) for v, (at, by) in zip(values, stencils, strict=True)], 1
+            )
+
+        return at
+
+    @cached_property
+    def by_fold(self) -> np.ndarray:
+        """The basis at the rows as learnt without each fold, (folds, n, q)."""
+        lesson = self._backfitter.lesson
+        bases = (replace(self, _fit=self._backfitter.again(self._fit, ~held)) for held in lesson.held_out())
+        return np.stack([basis.points(lesson.x).basis for basis in bases])
+
+    def _atoms(self, x: np.ndarray) -> np.ndarray:
+        return self._fit.curves.atoms(
+            x, self._backfitter.stencils if x is self._backfitter.lesson.x else None
+        )
+
+    def _values(self, atoms: Array) -> Array:
+        level, spread, curves = self._backfitter.level, self._backfitter.spread, self._fit.curves
+        return (
+            level + spread * curves.total(atoms)[:, None]
+            if self.joined
+            else spread * atoms[:, len(curves.grids) :]
+        )
+
+
+def tuned(lesson: Lesson, basis: Additive | None = None, name: str = "additive") -> Candidate:
+    """The local fit on this basis, by default on the curves."""
+    basis, columns = basis or Additive.of(lesson), lesson.x.shape[1]
+    if not lesson.small:
+        # The curves' few degrees of freedom leak too little to matter beside this many rows.
+        return Candidate(name, Stage(lesson, basis, lesson.select(basis.points(lesson.x).basis, 1)), columns)
+    crossfit = lesson.crossfit
+    trial = crossfit.tune(crossfit.on_bases(basis.by_fold), np.full(columns, -1.3 if columns < 3 else -0.8))
+    return Candidate(name, Stage(lesson, basis, crossfit.bandwidth(trial.point)), columns, trial.residuals)
+
+
+def unsmoothed(lesson: Lesson, basis: Additive, name: str) -> Candidate:
+    """The global fit on this basis."""
+    stage = Stage(lesson, basis, lesson.widest)
+    if not lesson.small:
+        return Candidate(name, stage, 0)
+    crossfit = lesson.crossfit
+    return Candidate(
+        name,
+        stage,
+        0,
+        crossfit.trial(crossfit.on_bases(basis.by_fold), np.full(len(stage.bandwidth), WIDEST)).residuals,
+    )

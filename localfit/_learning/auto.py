@@ -1,0 +1,90 @@
+"""`basis="auto"`: an average of polynomial and learnt fits, weighted by their held-out predictions."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+
+import jax
+import numpy as np
+
+from . import additive, polynomials, prefit
+from .average import Average
+from .lesson import Lesson
+from .stage import Candidate
+
+_CHARGE = 3.0
+"""In units of σ², for each parameter that was tuned on the very rows that score it."""
+
+
+def average(lesson: Lesson) -> Average:
+    """The candidates with their weights."""
+    found = candidates(lesson)
+    return Average(tuple(found), stack(found))
+
+
+def candidates(lesson: Lesson) -> list[Candidate]:
+    """The fits that are worth comparing, with their held-out residuals."""
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def on_curves() -> list[Candidate]:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return _on_curves(lesson)
+
+    if lesson.small:
+        # Each of these steps is too small for XLA to share among cores, so two lines of work run side by side.
+        _ = lesson.crossfit
+        with ThreadPoolExecutor(1) as pool:
+            pending = pool.submit(on_curves)
+            plain, learnt = _polynomials(lesson), pending.result()
+    else:
+        plain, learnt = _polynomials(lesson), on_curves()
+    first = min(plain[1:], key=lambda each: each.error)
+    if _within_reach(first, min(each.error for each in plain + learnt)):
+        learnt.append(prefit.on_top_of(first).scored())
+    return plain + learnt
+
+
+def _polynomials(lesson: Lesson) -> list[Candidate]:
+    found = [polynomials.straight(lesson), polynomials.linear(lesson)]
+    if (quadratic := polynomials.affords_quadratic(lesson)) or polynomials.affords_matrix(lesson):
+        found.append(polynomials.refined(found[1].stage, 1 + quadratic, polynomials.affords_matrix(lesson)))
+    return [each.scored() for each in found]
+
+
+def _on_curves(lesson: Lesson) -> list[Candidate]:
+    curves = additive.Additive.of(lesson, joined=True)
+    found = (
+        additive.unsmoothed(lesson, curves, "additive, global"),
+        additive.tuned(lesson, curves, "additive, local"),
+    )
+    return [each.scored() for each in found]
+
+
+def _within_reach(polynomial: Candidate, best: float) -> bool:
+    """Whether a second stage could make this fit the best. It saves less than σ² for every third degree of freedom."""
+    lesson = polynomial.stage.lesson
+    freedom = polynomial.stage.at(lesson.x).leverage @ lesson.weights / lesson.weights.max()
+    return polynomial.error <= best * (1 + freedom / 3 / len(lesson.y))
+
+
+def stack(found: list[Candidate]) -> np.ndarray:
+    """The weights, at least 0 and adding up to 1, with the least held-out error plus the charge for tuning.
+
+    There are so few candidates that every subset can be solved exactly.
+    """
+    counted = found[0].stage.lesson.counted
+    residuals = np.stack([each.scored().residuals for each in found], axis=1) * np.sqrt(counted)[:, None]
+    residuals /= abs(residuals).max() or 1
+    gram = residuals.T @ residuals
+    charges = _CHARGE * gram.diagonal().min() / counted.sum() * np.array([each.tuned for each in found])
+    # As the weights add up to 1, a charge that is linear in them is also this quadratic form.
+    form = gram + (charges[:, None] + charges[None]) / 2
+    best, least = np.eye(len(found))[form.diagonal().argmin()], form.diagonal().min()
+    for size in range(2, len(found) + 1):
+        for subset in map(list, combinations(range(len(found)), size)):
+            weights = np.zeros(len(found))
+            weights[subset] = np.linalg.lstsq(form[np.ix_(subset, subset)], np.ones(size))[0]
+            if (weights[subset] * weights.sum() > 0).all():
+                weights /= weights.sum()
+                if (value := weights @ form @ weights) < least * (1 - 1e-9):
+                    best, least = weights, value
+    return best

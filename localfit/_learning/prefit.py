@@ -1,0 +1,118 @@
+"""The two-stage algorithm of the paper's section 5: a first fit is the only basis function of a second."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import jax.numpy as jnp
+import numpy as np
+
+from .. import _monomials as monomials
+from .._smoother.smoother import Points
+from .._smoother.solve import factorise
+from .._smoother.widening import evaluate_widening
+from .._staging import Array
+from .._window import Window
+from . import polynomials
+from .lesson import Lesson
+from .stage import Candidate, Change, Stage
+
+_FIRST, _SECOND = 0.25, 0.5
+"""Where searches start: the logarithm of each stage's bandwidth over the first fit's own optimum."""
+
+_FACTORS = (1.0, 1.2, 1.45), (1.5, 3.0, 100.0)
+"""The same ratios as they are tried on large data, which is held out until it makes `_ENOUGH` rows."""
+
+_ENOUGH = 100_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prefit:
+    """A local polynomial fit as a basis function.
+
+    Attributes:
+        bandwidth: Of that first stage.
+        degree: Of its polynomials.
+    """
+
+    _stage: Stage
+
+    @property
+    def bandwidth(self) -> np.ndarray:
+        return self._stage.bandwidth
+
+    @property
+    def degree(self) -> int:
+        return self._stage.degree
+
+    def __call__(self, point: Array) -> Array:
+        """The first fit (4) at one point, shape (1,). It visits every row."""
+        lesson = self._stage.lesson
+        offsets = lesson.x - jnp.reshape(point, (1, -1))
+        decay = 0.5 * (self._stage.window.scaled(offsets) ** 2).sum(1)
+        weights = lesson.weights * jnp.exp(decay.min() - decay)
+        terms = monomials.evaluate(offsets.T / lesson.scales.width[:, None], self.degree)
+        sums = jnp.matmul(terms * weights[None], jnp.vstack([terms, lesson.y[None]]).T, precision="highest")
+        return factorise(sums[:, :-1], jnp.eye(len(sums), dtype=sums.dtype)[0]).solve(sums[:, -1])[:1]
+
+    def __repr__(self) -> str:
+        return f"Prefit(bandwidth={np.asarray(self.bandwidth).tolist()}, degree={self.degree})"
+
+    def points(self, x: np.ndarray, slopes: bool = False) -> Points:
+        fit = self._stage.at(x, slopes)
+        return Points(x, fit.estimate, fit.gradient)
+
+    def refit(self, lesson: Lesson) -> "Prefit":
+        return Prefit(self._stage.refit(lesson))
+
+    def change(self, noise: np.ndarray) -> Change:
+        smooth = self._stage.smooth(noise)
+        return lambda x: smooth(x)[:, None]
+
+
+def tuned(lesson: Lesson) -> Candidate:
+    """Take the better of local linear and quadratic as the first stage, and tune both stages together."""
+    quadratic = polynomials.affords_quadratic(lesson)
+    if not lesson.small:
+        # Many rows favour the quadratic, and a comparison would cost more than all the rest.
+        return on_top_of(polynomials.refined(polynomials.straight(lesson).stage, 1 + quadratic, matrix=False))
+    first = polynomials.linear(lesson)
+    if quadratic:
+        first = min(first, polynomials.refined(first.stage, 2, matrix=False), key=lambda each: each.error)
+    crossfit = lesson.crossfit
+    start = crossfit.point(first.stage.window)
+    start = np.concatenate([np.minimum(start + _SECOND, 0), start + _FIRST])
+    trial = crossfit.tune(crossfit.on_first_stage(first.stage.degree), start)
+    second, earlier = map(crossfit.bandwidth, np.split(trial.point, 2))
+    stage = Stage(lesson, Prefit(replace(first.stage, bandwidth=earlier)), second)
+    return Candidate("pre-fit", stage, len(start), trial.residuals)
+
+
+def on_top_of(first: Candidate) -> Candidate:
+    """A quicker search, which only widens the bandwidth that the first fit has by itself."""
+    lesson, bandwidth = first.stage.lesson, first.stage.bandwidth
+    if not lesson.small:
+        return Candidate("pre-fit", _by_factors(first.stage), first.tuned + 2)
+    crossfit, wider = lesson.crossfit, replace(first.stage, bandwidth=bandwidth * np.exp(_FIRST))
+    layers = crossfit.on_bases(crossfit.first_stage(wider.degree, wider.window))
+    trial = crossfit.tune(layers, np.minimum(crossfit.point(first.stage.window) + _SECOND, 0))
+    stage = Stage(lesson, Prefit(wider), crossfit.bandwidth(trial.point))
+    return Candidate("pre-fit", stage, first.tuned + len(trial.point), trial.residuals)
+
+
+def _by_factors(first: Stage) -> Stage:
+    """On the lattice each first stage costs a pass over the data, so a few are compared instead of descending."""
+    lesson, sharpness = first.lesson, first.window.sharpness
+    errors, seen = np.zeros([len(factors) for factors in _FACTORS]), 0
+    for held in lesson.held_out():
+        part, x = lesson.part(~held), lesson.x[held]
+        for i, factor in enumerate(_FACTORS[0]):
+            basis = Prefit(Stage(part, None, first.bandwidth * factor, first.degree))
+            smoother, targets = part.smoother(basis.points(part.x).basis, 1), basis.points(x)
+            for j, second in enumerate(_FACTORS[1]):
+                fit = evaluate_widening(smoother, targets, Window(sharpness / second))
+                errors[i, j] += lesson.counted[held] @ (lesson.y[held] - fit.estimate[:, 0]) ** 2
+        if (seen := seen + held.sum()) >= _ENOUGH:
+            break
+    factor, second = list(product(*_FACTORS))[errors.argmin()]
+    with np.errstate(divide="ignore"):
+        return Stage(lesson, Prefit(replace(first, bandwidth=first.bandwidth * factor)), second / sharpness)

@@ -1,0 +1,153 @@
+"""The frozen state of a fit with a learnt basis."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._learning.average import Average
+from .._learning.intervals import LearntInference
+from .._learning.learn import FEWEST_ROWS, Procedure
+from .._learning.lesson import FOLDS, Lesson
+from .._learning.parametric import parameters
+from .._learning.prefit import Prefit
+from .._learning.probes import Probed
+from .._learning.stage import Stage
+from .._selection.copies import originals
+from .._selection.criteria import root_ratio
+from .._smoother.local import Fit, Status
+from .state import Training
+from .summary import listed_numbers
+
+
+class Compared(NamedTuple):
+    """One of the fits that `basis="auto"` compared.
+
+    Attributes:
+        name: What kind of fit it is.
+        weight: Its share in the model.
+        score: Its RSE on held-out folds. It was tuned on these, so `Model.cv_error` is the one to report.
+        bandwidth: Of its last stage; in days for times.
+        basis: Its basis function, or None for a polynomial.
+    """
+
+    name: str
+    weight: float
+    score: float
+    bandwidth: np.ndarray
+    basis: Any
+
+
+@dataclass(frozen=True)
+class LearntState:
+    """What a procedure learnt from the training data, and the procedure, to cross-validate it."""
+
+    training: Training
+    procedure: Procedure
+    average: Average
+    merged: np.ndarray  # the lesson's row for each training row
+
+    @classmethod
+    def of(cls, training: Training, procedure: Procedure, folds: int | None, groups: Any) -> "LearntState":
+        """Learn. Copies of a row are merged first, or each would vouch for the noise in the other."""
+        x, y, weights = training.data[:3]
+        original = originals(x, y) if training.merge_copies else None
+        merged = np.arange(len(x))
+        if original is not None:
+            kept, merged = np.unique(original, return_inverse=True)
+            x, y, weights = x[kept], y[kept], np.bincount(merged, weights)
+        if len(x) < FEWEST_ROWS:
+            raise ValueError(f"learning a basis takes at least {FEWEST_ROWS} distinct rows, got {len(x)}")
+        codes = None if groups is None else np.unique(groups, return_inverse=True)[1].astype(np.int32)
+        lesson = Lesson(x, y[:, 0], weights, codes, min(folds or FOLDS, len(x)), training.prepare_like)
+        return cls(training, procedure, procedure(lesson), merged)
+
+    @property
+    def leader(self) -> Stage:
+        """The stage with the greatest weight."""
+        return self.average.candidates[self.average.weights.argmax()].stage
+
+    @property
+    def candidates(self) -> tuple[Compared, ...]:
+        """The comparison, if there was one."""
+        found, weights = self.average
+        return tuple(
+            Compared(
+                each.name,
+                float(weight),
+                self._score(each.error),
+                each.stage.bandwidth.copy(),
+                each.stage.function,
+            )
+            for each, weight in zip(found, weights, strict=True)
+            if len(found) > 1
+        )
+
+    def at_targets(self, x: np.ndarray, gradient: bool = False) -> Fit:
+        """Fit at new points, with NaN where they are missing."""
+        self.training.check_basis()
+        known = np.isfinite(x).all(1)
+        fit = self.average.at(np.where(known[:, None], x, self.average.lesson.x[:1]), gradient)
+        for values in jax.tree.leaves((fit.estimate, fit.gradient)):
+            values[~known] = np.nan
+        fit.status[~known] = Status.INVALID
+        return _with_response_axis(fit)
+
+    def at_rows(self, extra: str | None = None) -> Fit:
+        """Fit at the training rows. With an `extra`, leverages and variances allow for the learning."""
+        fit, weights = self.average.at(self.average.lesson.x), self.average.lesson.weights
+        if extra is not None:
+            self.training.check_basis()
+            leverage, variance = self._probed.diagonals
+            # Both are stated for a row of the greatest weight, which merging may have changed.
+            unit = self.training.data.weights.max() / weights.max()
+            fit = fit._replace(leverage=leverage * unit, variance=variance * unit)
+        return _with_response_axis(jax.tree.map(lambda array: array[self.merged], fit))
+
+    def cv_error(self) -> np.ndarray:
+        """Each fold is predicted by the whole procedure, searches included, run again without it.
+
+        On large data, where the searches gain next to nothing by seeing a fold, their results are kept.
+        """
+        self.training.check_basis()
+        lesson = self.average.lesson
+        learn = self.procedure if lesson.small else self.average.refit
+        return np.array(
+            [self._score(lesson.counted @ lesson.residuals(lambda part: learn(part).predict) ** 2)]
+        )
+
+    def inferences(self, equal_variance: bool) -> list[LearntInference]:
+        """What gives intervals, for the one response."""
+        return [LearntInference(self._probed, np.bincount(self.merged), equal_variance)]
+
+    def notes(self) -> tuple[tuple[str, str], ...]:
+        """Lines for the summary."""
+        if compared := self.candidates:
+            return tuple(
+                (each.name, f"weight {each.weight:.2f}, score {each.score:.4g}") for each in compared
+            )
+        basis = self.leader.function
+        if isinstance(basis, Prefit):
+            return (("first stage", f"degree {basis.degree}, bandwidth {listed_numbers(basis.bandwidth)}"),)
+        values = parameters(basis)
+        return (("parameters", listed_numbers(values)),) if len(values) else ()
+
+    @property
+    def title(self) -> str:
+        if self.candidates:
+            return "Average of local regressions"
+        return f"Local regression on the {self.average.candidates[0].name} basis"
+
+    @cached_property
+    def _probed(self) -> Probed:
+        return Probed(self.average)
+
+    def _score(self, error: float) -> float:
+        lesson = self.average.lesson
+        return float(root_ratio(error, lesson.counted @ lesson.y**2))
+
+
+def _with_response_axis(fit: Fit) -> Fit:
+    return jax.tree.map(lambda array: array if array.ndim > 1 else array[:, None], fit)
