@@ -8,6 +8,7 @@ from ._inputs.bandwidth import PerResponse, PerTarget
 from ._kernels import Kernel
 from ._model.batch import Batch, BatchWarning
 from ._model.intervals import Interval
+from ._model.learnt import Compared
 from ._model.model import Model, WindowWarning
 from ._selection.space import Selection
 from ._smoother.local import Status
@@ -16,6 +17,7 @@ from ._smoother.planned import Plan
 __all__ = [
     "Batch",
     "BatchWarning",
+    "Compared",
     "Interval",
     "Kernel",
     "LocalFit",

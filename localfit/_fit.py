@@ -16,6 +16,8 @@ from ._inputs.kernel import KernelLike, as_kernel
 from ._inputs.sample import Sample, read_sample
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis
+from ._learning.learn import check_options, is_learnt, procedure
+from ._model.learnt import LearntState
 from ._model.model import Model, host_precision
 from ._model.state import LocalState, Training
 from ._model.summary import Settings
@@ -30,7 +32,7 @@ def fit(
     y: Any,
     bandwidth: Any = "cv",
     *,
-    basis: Basis | None = None,
+    basis: Basis | str | None = None,
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: Any = None,
@@ -55,6 +57,8 @@ def fit(
         X: Shape (n, d) or (n,), or a data frame: numbers, dates or durations.
         bandwidth: "cv", "gcv" or "aicc" to select it by that criterion; or as for `smooth`, or a dict by
             column name. For a column of dates it is a duration.
+        basis: As for `smooth`; or "prefit", "additive" or "auto" to learn it from the data. The floats in a
+            callable pytree are tuned with the bandwidths, unless those are given.
         missing: "raise", or "drop" to leave out rows with NaN, None, NaT or inf.
         method: "exact", "lattice" (at most three columns), or "auto": exact up to 5,000 rows, and beyond
             that the cheaper. Targets that the lattice cannot serve within the tolerance are fitted exactly.
@@ -70,6 +74,8 @@ def fit(
     """
     with host_precision():
         job = checked_job(**locals())
+        if is_learnt(basis, bandwidth):
+            return job.learnt_model(basis, folds, job.sample.used_labels(groups))
         return job.model(None if job.search is None else select(*job.training.validation[:2], job.search))
 
 
@@ -93,6 +99,17 @@ class Job(NamedTuple):
         state = LocalState(self.training, window, isinstance(settings.bandwidth, PerResponse))
         return Model(bandwidth, selection, state, sample, settings)
 
+    def learnt_model(self, basis: Any, folds: int | None, groups: Any) -> Model:
+        """The model whose basis is learnt from the data."""
+        setting = self.search or np.array(self.settings.bandwidth, float)
+        state = LearntState.of(self.training, procedure(basis, self.settings.degree, setting), folds, groups)
+        widths = state.leader.bandwidth.copy()
+        settings = self.settings._replace(
+            basis=state.leader.function, bandwidth=widths, title=state.title, notes=state.notes()
+        )
+        bandwidth = self.sample.columns.widths_out(widths) if self.search else self.bandwidth
+        return Model(bandwidth, None, state, self.sample, settings)
+
 
 def checked_job(X: Any, y: Any, bandwidth: Any, **options: Any) -> Job:
     """Check and convert the arguments of `fit`, all of which must be given."""
@@ -112,6 +129,10 @@ def checked_job(X: Any, y: Any, bandwidth: Any, **options: Any) -> Job:
     scoring = checked_scoring(
         bandwidth if selecting else "cv", given.folds, sample.used_labels(given.groups), rows
     )
+
+    if is_learnt(given.basis, bandwidth):
+        check_options(bandwidth, len(sample.responses), options)
+        given.basis = None if isinstance(given.basis, str) else given.basis
 
     steering = {name: options[name] for name in ("bounds", "matrix", "shared", "optimizer", "max_steps")}
     if selecting:

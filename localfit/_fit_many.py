@@ -9,6 +9,7 @@ import numpy as np
 
 from ._fit import Job, checked_job, fit
 from ._inputs.engine import checked_mesh
+from ._learning.learn import is_learnt
 from ._model.batch import Batch, BatchWarning, Failure
 from ._model.model import host_precision
 from ._selection.many import select_many
@@ -38,6 +39,10 @@ def fit_many(
     """
     call = inspect.signature(fit).bind(None, None, bandwidth, **options)
     call.apply_defaults()
+    if is_learnt(options.get("basis"), bandwidth):
+        raise ValueError(
+            "fit_many neither learns a basis nor tunes its parameters: call lf.fit on each data set"
+        )
     mesh, columns = (
         checked_mesh(call.arguments["devices"]),
         _by_data_set(X=Xs, y=ys, weights=weights, groups=groups),

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from .._inputs.terms import target_points
 from .._smoother.many import evaluate_many
 from .model import Model, host_precision
+from .state import LocalState
 
 
 class BatchWarning(UserWarning):
@@ -94,7 +95,8 @@ class Batch(Sequence[Any]):
             for i, (x, _) in targets.items():
                 state = self._models[i]._state
                 if (
-                    not (state.per_response or state.training.smoother.large)
+                    isinstance(state, LocalState)
+                    and not (state.per_response or state.training.smoother.large)
                     and len(x)
                     and np.isfinite(x).all()
                 ):

@@ -13,6 +13,7 @@ from .._inputs.arrays import numbers
 from .._inputs.terms import target_points
 from .._selection.copies import originals
 from .._smoother.local import Status
+from .learnt import LearntState
 from .state import LocalState
 
 _MOST_DRAWS = 1_000_000
@@ -110,10 +111,13 @@ def linear_smoothers(state: LocalState) -> list[LinearSmoother]:
 
 
 class Intervals:
-    """The intervals of a plain local fit. It keeps the estimates of the noise between calls."""
+    """The intervals of a fit. It keeps the estimates of the noise between calls."""
 
-    def __init__(self, state: LocalState, selected: bool) -> None:
-        self.state = state
+    def __init__(self, state: LocalState | LearntState, selected: bool) -> None:
+        self.state, self.responses = state, dict[bool, list[Any]]()
+        if isinstance(state, LearntState):
+            self.responses = {equal: state.inferences(equal) for equal in (False, True)}
+            return
         corrections = [Correction(smoother) for smoother in linear_smoothers(state)]
         self.responses = {
             equal: [Inference(each, equal, selected) for each in corrections] for equal in (False, True)

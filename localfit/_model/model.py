@@ -14,6 +14,7 @@ from .._inputs.sample import Sample
 from .._selection.search import Selection
 from .._smoother.local import Fit, Status
 from .intervals import Interval, Intervals, checked_precision, checked_request
+from .learnt import Compared, LearntState
 from .state import LocalState
 from .summary import Settings, Summary, summarise
 
@@ -39,14 +40,25 @@ class Model:
 
     Attributes:
         bandwidth: As it was given, or as selected: shape (d,), (d, d), or a `PerResponse`.
-        selection: The search's score, convergence and path; None if the bandwidth was given.
+        selection: The search's score, convergence and path; None if the bandwidth was given or the basis
+            was learnt.
     """
 
     bandwidth: Any
     selection: Selection | None
-    _state: LocalState
+    _state: LocalState | LearntState
     _sample: Sample
     _settings: Settings
+
+    @property
+    def basis(self) -> Any:
+        """Φ as a function of one point: as given, tuned or learnt. For "auto", that of the heaviest candidate."""
+        return self._settings.basis
+
+    @property
+    def candidates(self) -> tuple[Compared, ...]:
+        """The fits that `basis="auto"` compared, with their scores and weights; else empty."""
+        return self._state.candidates if isinstance(self._state, LearntState) else ()
 
     def predict(self, targets: Any) -> np.ndarray:
         """The estimate at each target: shape (m,), or (m, k) for several responses; NaN if it is missing.
@@ -156,9 +168,12 @@ class Model:
     @cached_property
     def edf(self) -> Any:
         """The effective degrees of freedom: the trace of the matrix S that maps y to the fitted values."""
-        return self._shaped(
-            self._weighted_sum(self._own.leverage[self._sample.in_use], self._sample.data.weights.max()), ()
-        )
+        if isinstance(self._state, LearntState):
+            with host_precision():
+                leverage = self._state.at_rows("variance").leverage
+        else:
+            leverage = self._own.leverage[self._sample.in_use]
+        return self._shaped(self._weighted_sum(leverage, self._sample.data.weights.max()), ())
 
     @cached_property
     def sigma(self) -> Any:

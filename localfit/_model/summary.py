@@ -27,6 +27,8 @@ class Settings(NamedTuple):
     bandwidth: Any  # as numbers
     criterion: str
     selection: Selection | None
+    title: str | None = None  # these two tell of a learnt basis
+    notes: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,10 +85,11 @@ def summarise(
         lines.append(
             (
                 "selected by",
-                f"{model.criterion}, score {_numbers(found.score)}; {ending} in {found.steps.max()} steps",
+                f"{model.criterion}, score {listed_numbers(found.score)}; {ending} in {found.steps.max()} steps",
             )
         )
-    lines += [(label, _numbers(value)) for label, value in (measures or {}).items()]
+    lines += model.notes
+    lines += [(label, listed_numbers(value)) for label, value in (measures or {}).items()]
     if on_lattice is not None:
         served = int(on_lattice.sum())
         both = f"lattice for {served:,} rows, exact for {len(sample.used.x) - served:,}"
@@ -96,7 +99,7 @@ def summarise(
     for code, words in (Status.WIDENED, "had their window widened"), (Status.REDUCED, "got fewer terms"):
         if count := int(np.sum(status == code)):
             lines.append(("marked", f"{count:,} rows {words}"))
-    return Summary(title, tuple(lines))
+    return Summary(model.title or title, tuple(lines))
 
 
 def _bandwidth(bandwidth: np.ndarray, columns: Columns) -> str:
@@ -111,7 +114,7 @@ def _bandwidth(bandwidth: np.ndarray, columns: Columns) -> str:
     )
 
 
-def _numbers(values: Any) -> str:
+def listed_numbers(values: Any) -> str:
     return _listed([f"{value:.4g}" for value in np.ravel(values)])
 
 
