@@ -239,7 +239,7 @@ def plan(
     lattice = smoother.bulk.lattice(window, smoother.bulk.density(window))
     if smoother.bulk.cost(lattice) == np.inf:
         raise ValueError(
-            f"a lattice of shape {lattice.shape} would not fit in memory: raise the tolerance or the bandwidth"
+            f"a lattice of shape {lattice.shape} would not fit in memory: raise tolerance or bandwidth"
         )
     return Plan(lattice, smoother.layout.index, np.asarray(engine.tolerance), len(data.x))
 
