@@ -108,7 +108,7 @@ def one_column() -> None:
         truth, h = np.sin(12 * x), 0.004
         y = truth + generator.normal(0, 0.25, len(x))
         ours, a = warm(partial(_ours, x, y, h))
-        call = f"fit <- locpoly(x, y, bandwidth = {h}, degree = 1); approx(fit$x, fit$y, x)$y"
+        call = f"fit <- locpoly(x, y, bandwidth = {h}, degree = 1); approx(fit$x, fit$y, x, rule = 2)$y"
         for peer, (theirs, b) in [
             ("fastlowess", warm(lambda x=x, y=y: fastlowess.Lowess(0.02, iterations=0).fit(x, y).y)),
             ("R locpoly", in_r("KernSmooth", call, x, y)),

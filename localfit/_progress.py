@@ -1,6 +1,7 @@
 """A progress bar that appears only once work has run for a while."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -29,7 +30,9 @@ def progress(label: str, unit: str, total: int | None = None) -> Iterator[Callab
         if bar is not None:
             bar.update(amount)
         elif not nested and done != total and waited >= PATIENCE:
-            from tqdm.auto import tqdm  # It is slow to import.
+            # It is slow to import, and in a notebook without widgets it warns before it falls back to text.
+            with warnings.catch_warnings(action="ignore"):
+                from tqdm.auto import tqdm
 
             bar = stack.enter_context(
                 tqdm(desc=label, unit=f" {unit}", total=total, initial=done, leave=False)

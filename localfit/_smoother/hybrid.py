@@ -194,7 +194,7 @@ class Bulk:
             return rows._exact(points, live, window, extra)
         surface = rows._surface(lattice, window, extra, points.slopes is not None)
         fit = read(surface, points)
-        failed = fit.on_lattice.mean() < (0.3 if again else 0.01)
+        failed = fit.on_lattice.mean() <= 0.5 * within(some, lattice.low, lattice.high).mean()
         past = _Attempts(
             np.asarray(surface.box), fineness, past.failures + failed, past.lattices + 1, past.distinct
         )
