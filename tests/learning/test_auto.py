@@ -108,6 +108,7 @@ def test_a_constant_is_fitted_exactly(level):
 
 
 @pytest.mark.filterwarnings("ignore::localfit.WindowWarning")
+@pytest.mark.slow
 def test_an_outlying_x_does_not_spoil_the_rest(model):
     x, y = draw(0)
     found = lf.fit(np.vstack([x, [1e6, 0.5]]), np.append(y, 0), basis="auto")
@@ -115,6 +116,7 @@ def test_an_outlying_x_does_not_spoil_the_rest(model):
 
 
 @pytest.mark.parametrize("basis", ["prefit", "additive", "auto"])
+@pytest.mark.slow
 def test_the_path_for_large_data_is_as_accurate(monkeypatch, basis):
     x, y = draw(4)
     small = lf.fit(x, y, basis=basis)

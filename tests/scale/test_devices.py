@@ -33,6 +33,7 @@ def test_sources_too_big_for_one_device_are_shared_out(monkeypatch):
     jax.clear_caches()
 
 
+@pytest.mark.slow
 def test_the_search_on_a_lattice_is_shared_out():
     method = "lattice"
     x, y = reference.sample(0, 2000, 1)

@@ -31,6 +31,7 @@ def test_the_score_is_that_of_the_exact_search(design, options):
     assert len(model.selection.path) == model.selection.steps + 1
 
 
+@pytest.mark.slow
 def test_two_columns_of_which_one_is_irrelevant():
     x, _ = designs.sample("uniform", 20_000)
     y = np.sin(20 * x[:, 0]) + np.random.default_rng(3).normal(0, 0.3, len(x))
@@ -39,6 +40,7 @@ def test_two_columns_of_which_one_is_irrelevant():
     assert lf.rse(model.fitted, np.sin(20 * x[:, 0])) < 0.035
 
 
+@pytest.mark.slow
 def test_structure_too_fine_for_the_first_lattice_is_found():
     generator = np.random.default_rng(0)
     x = generator.uniform(size=100_000)
@@ -54,6 +56,7 @@ def test_many_columns_are_scored_on_a_subset(monkeypatch):
     assert model.cv_error <= 1.01 * lf.cv_error(x, y, [0.05, np.inf, np.inf, 0.07])
 
 
+@pytest.mark.slow
 def test_data_without_noise_is_not_scored_by_the_lattice():
     x = designs.sample("uniform", 5500, 1)[0]
     y = np.sin(8 * x[:, 0])

@@ -58,6 +58,7 @@ def test_options_keep_the_tolerance(options):
     assert_near_exact(X, Y, 0.25 if "kernel" in options else 0.1, **options)
 
 
+@pytest.mark.slow
 def test_a_matrix_three_columns_and_many_responses_keep_the_tolerance():
     assert_near_exact(X, Y, np.array([[0.1, 0], [0.08, 0.1]]))
     assert_near_exact(*designs.sample("uniform", columns=3), 0.15)

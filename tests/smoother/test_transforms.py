@@ -91,6 +91,7 @@ def test_the_selected_bandwidth_is_differentiated_implicitly():
     )
 
 
+@pytest.mark.slow
 def test_selection_can_be_vmapped():
     xs, ys = map(np.array, zip(*(reference.sample(seed, 60, 1) for seed in range(3)), strict=True))
     batched = jax.vmap(lf.select_bandwidth)(xs, ys)

@@ -141,6 +141,7 @@ def test_the_function_itself_as_the_basis_removes_the_bias():
     assert abs(bias(jnp.sin)).max() < 1e-12 * abs(bias(None)).min()
 
 
+@pytest.mark.slow
 def test_the_integrated_error_is_the_integral_of_the_pointwise_one():
     design = {"n": 500, "density": lambda x: 0.5 + x[0], "sigma": sigma}
     grid = patch(np.zeros(2), 1)[0]
