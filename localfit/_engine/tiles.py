@@ -21,7 +21,7 @@ class TileSizes(NamedTuple):
     rows: int  # in a call of the lattice
 
 
-CPU = TileSizes(sources=512, targets=256, scattered=32, careful=1, chunk=24_576, pairs=10**9, rows=12_288)
+CPU = TileSizes(sources=512, targets=256, scattered=32, careful=1, chunk=24_576, pairs=4 * 10**8, rows=12_288)
 """A tile pair stays in cache, yet is large enough for XLA to share among cores."""
 
 ACCELERATOR = TileSizes(
