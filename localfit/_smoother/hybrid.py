@@ -110,7 +110,7 @@ class Bulk:
     def saving(self, lattice: Lattice, window: Window, extra: str | None, targets: np.ndarray) -> float:
         """The exact engine's cost for the targets that the lattice spans, less the lattice's own."""
         some = planning.sample(targets, 256)
-        inside = some[((some >= lattice.low) & (some <= lattice.high)).all(1)]
+        inside = some[within(some, lattice.low, lattice.high)]
         if len(inside) == 0:
             return -math.inf
         rows, count, responses = len(self.x), len(targets) * len(inside) // len(some), len(self.scale)
