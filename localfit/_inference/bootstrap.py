@@ -85,7 +85,7 @@ class Replica:
         zeros = np.zeros((len(self.weights), 1))
         smoother = plain.prepare(self.rows, zeros, self.weights, self.correction.degree, self.variance)
         unit = np.median(self.variance * self.weights / self.level) / self.weights.max()
-        _, variance, _, window = steady_fit(smoother, points, plain.window, unit * level.variance, terms)
+        _, variance, *_, window = steady_fit(smoother, points, plain.window, unit * level.variance, terms)
         variance = variance[:, None] if points.slopes is None else self.gradient_variance(points, window)
 
         around = _per_target(level.window, points)

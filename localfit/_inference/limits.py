@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .. import _monomials as monomials
-from .._smoother.local import Points
+from .._smoother.local import Points, Status
 from .._smoother.smoother import Smoother, evaluate
 from .bootstrap import Replica, student_value
 from .linear import Correction
@@ -23,6 +23,9 @@ _SET_ASIDE = 1 / 3
 
 A search picks a narrow window just when the noise has large bumps, and it is on those that a band fails.
 """
+
+_REMOTE = 25.0
+"""The leverage beyond which a target begins to be out of the data's sight."""
 
 
 class Request(NamedTuple):
@@ -61,7 +64,7 @@ class Inference:
     def limits(self, points: Points, request: Request) -> Limits:
         """At one or more finite points with the plain fit's Φ. Their slopes ask for the gradient."""
         correction, noise = self.correction, self.noise
-        points = correction.extend(points)
+        given, points = points, correction.extend(points)
         # A window that holds the target's own row alone gives its value, but no slope.
         terms = 1 if points.slopes is None else monomials.count(points.x.shape[1], correction.order)
         level, fit = self._at(points, terms)
@@ -75,9 +78,24 @@ class Inference:
         if request.kind == "uniform":
             replica = self._coarse if points.slopes is None else self._fine
             extremes = replica.extremes(points, level, terms, request.draws, request.seed)
-        margin = margins(se, noise, level, request, extremes, self.selected)
+        doubt = se if points.slopes is not None else np.hypot(se, self._unseen(given, fit)[:, None])
+        margin = margins(doubt, noise, level, request, extremes, self.selected)
         columns = (array[:, 0] if points.slopes is None else array for array in (corrected, se, margin))
         return Limits._make([*columns, sigma, fit.status])
+
+    def _unseen(self, points: Points, fit: SteadyFit) -> np.ndarray:
+        """A standard deviation for the error where no rows are near enough for a correction to work.
+
+        With it the limits reach one global fit of the same terms, and as far beyond as m strays from that.
+        """
+        weights = self.correction.plain.weights
+        leverage = np.maximum(fit.leverage * weights.mean() / weights.max(), _REMOTE)
+        share = np.where(fit.status == Status.OK, 1 - np.sqrt(_REMOTE / leverage), 1)
+        if not share.any():
+            return share
+        (overall, total), noise = self.correction.overall(points), self.noise.scale
+        stray = np.sqrt(max(total - noise, 0)) * np.sqrt(total + noise)
+        return share * (stray + abs(fit.estimate - overall) / 2)
 
     def _at(self, points: Points, terms: int) -> tuple[Level, SteadyFit]:
         """Kept for the next call, which often asks for another kind or level at the same points."""

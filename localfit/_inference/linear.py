@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.linalg import norm
 
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
@@ -76,14 +77,29 @@ class Correction:
         """The corrected fit, with this variance for each row."""
         return self.plain.prepare(self.rows, self.plain.y[:, None], self.plain.weights, self.degree, variance)
 
+    def overall(self, points: Points) -> tuple[np.ndarray, float]:
+        """One fit of these terms to all the data: its values at the points, and its residuals' deviation."""
+        root, y = np.sqrt(self.plain.precisions[self._some]), self.plain.y[self._some]
+        terms, wanted = (
+            np.column_stack([np.ones(len(each.x)), self._with_terms(each, self.order).basis])
+            for each in (self._sample, points)
+        )
+        coefficients, _, rank, _ = np.linalg.lstsq(terms * root[:, None], y * root)
+        residuals = (y - terms @ coefficients) * root
+        return wanted @ coefficients, float(norm(residuals) / np.sqrt(max(len(y) - rank, 1)))
+
     def _terms(self, order: int) -> int:
         x, basis = self.plain.rows[:2]
         own = 0 if self.plain.polynomial else monomials.count(basis.shape[1], self.plain.degree) - 1
         return monomials.count(x.shape[1], order) + own
 
     @cached_property
+    def _some(self) -> np.ndarray:
+        return np.random.default_rng(0).permutation(len(self.plain.y))[: 2 * MAX_TERMS]
+
+    @cached_property
     def _sample(self) -> Points:
-        return self.plain.rows.take(np.random.default_rng(0).permutation(len(self.plain.y))[: 2 * MAX_TERMS])
+        return self.plain.rows.take(self._some)
 
     def _adds_terms(self, order: int) -> bool:
         if self._terms(order) > MAX_TERMS:

@@ -18,6 +18,7 @@ class SteadyFit(NamedTuple):
 
     estimate: np.ndarray
     variance: np.ndarray
+    leverage: np.ndarray
     status: np.ndarray
     window: Window
 
@@ -63,4 +64,5 @@ def steady_fit(
             whole[pending[good]] = part[good]
         factors[pending[good]] = factor
         pending, hopeless, rank = pending[~good], hopeless[~good], rank[~good]
-    return SteadyFit(fit.estimate[:, 0], np.maximum(fit.variance, 0), fit.status, scaled(window, factors))
+    variance = np.maximum(fit.variance, 0)
+    return SteadyFit(fit.estimate[:, 0], variance, fit.leverage, fit.status, scaled(window, factors))

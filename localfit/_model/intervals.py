@@ -9,6 +9,7 @@ import numpy as np
 
 from .._inference.limits import KINDS, Inference, Limits, Request
 from .._inference.linear import Correction, LinearSmoother
+from .._inference.narrowing import narrowed
 from .._inputs.arrays import numbers
 from .._inputs.terms import target_points
 from .._selection.copies import originals
@@ -118,7 +119,10 @@ class Intervals:
         if isinstance(state, LearntState):
             self.responses = {equal: state.inferences(equal) for equal in (False, True)}
             return
-        corrections = [Correction(smoother) for smoother in linear_smoothers(state)]
+        corrections = [
+            Correction(plain._replace(window=narrowed(plain)) if selected else plain)
+            for plain in linear_smoothers(state)
+        ]
         self.responses = {
             equal: [Inference(each, equal, selected) for each in corrections] for equal in (False, True)
         }

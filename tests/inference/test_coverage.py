@@ -85,3 +85,28 @@ def test_a_curve_is_plotted_with_its_uniform_band():
     with pytest.raises(ValueError, match="band must be"):
         model.plot(band="wide")
     plt.close("all")
+
+
+def test_a_selected_bandwidth_that_tail_rows_dragged_wide_is_narrowed_for_the_limits():
+    generator, grid = np.random.default_rng([1177, 1]), np.linspace(0.2, 0.8, 61)
+    x = generator.normal(0.5, 0.2, 300)
+
+    def mean(x):
+        return np.sin(8 * x) + np.exp(-64 * (x - 0.5) ** 2)
+
+    y = mean(x) + generator.normal(0, 0.25, 300)
+    selected = lf.fit(x, y)
+    band, literal = (m.interval(grid, kind="uniform") for m in (selected, lf.fit(x, y, selected.bandwidth)))
+    assert ((band.lower < mean(grid)) & (mean(grid) < band.upper)).all()
+    assert ((literal.lower > mean(grid)) | (mean(grid) > literal.upper)).sum() > 10
+    np.testing.assert_array_equal(band.estimate, literal.estimate)
+
+
+def test_limits_in_a_wide_gap_allow_for_what_the_data_cannot_show():
+    generator = np.random.default_rng(0)
+    x = np.r_[generator.uniform(0, 1, 200), generator.uniform(2, 3, 200)]
+    noise, gap = generator.normal(0, 0.05, 400), np.linspace(1.3, 1.7, 9)
+    with pytest.warns(lf.WindowWarning):
+        wavy, straight = [lf.fit(x, m + noise, 0.04).interval(gap) for m in (np.sin(12 * x), 5 * x)]
+    assert ((wavy.lower < np.sin(12 * gap)) & (np.sin(12 * gap) < wavy.upper)).all()
+    assert (straight.upper - straight.corrected < 4 * straight.se).all()
