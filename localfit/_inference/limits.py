@@ -78,15 +78,16 @@ class Inference:
         if request.kind == "uniform":
             replica = self._coarse if points.slopes is None else self._fine
             extremes = replica.extremes(points, level, terms, request.draws, request.seed)
-        doubt = se if points.slopes is not None else np.hypot(se, self._unseen(given, fit)[:, None])
-        margin = margins(doubt, noise, level, request, extremes, self.selected)
+        margin = margins(se, noise, level, request, extremes, self.selected)
+        if points.slopes is None:
+            margin = np.hypot(margin, self._unseen(given, fit)[:, None])
         columns = (array[:, 0] if points.slopes is None else array for array in (corrected, se, margin))
         return Limits._make([*columns, sigma, fit.status])
 
     def _unseen(self, points: Points, fit: SteadyFit) -> np.ndarray:
-        """A standard deviation for the error where no rows are near enough for a correction to work.
+        """An allowance for bias where no rows are near enough for a correction to work.
 
-        With it the limits reach one global fit of the same terms, and as far beyond as m strays from that.
+        It grows with how far m strays from one global fit of the same terms, and how far this estimate does.
         """
         weights = self.correction.plain.weights
         leverage = np.maximum(fit.leverage * weights.mean() / weights.max(), _REMOTE)
@@ -95,7 +96,7 @@ class Inference:
             return share
         (overall, total), noise = self.correction.overall(points), self.noise.scale
         stray = np.sqrt(max(total - noise, 0)) * np.sqrt(total + noise)
-        return share * (stray + abs(fit.estimate - overall) / 2)
+        return share * (stray + abs(fit.estimate - overall) * 2 / 3)
 
     def _at(self, points: Points, terms: int) -> tuple[Level, SteadyFit]:
         """Kept for the next call, which often asks for another kind or level at the same points."""

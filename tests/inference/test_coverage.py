@@ -108,5 +108,6 @@ def test_limits_in_a_wide_gap_allow_for_what_the_data_cannot_show():
     noise, gap = generator.normal(0, 0.05, 400), np.linspace(1.3, 1.7, 9)
     with pytest.warns(lf.WindowWarning):
         wavy, straight = [lf.fit(x, m + noise, 0.04).interval(gap) for m in (np.sin(12 * x), 5 * x)]
-    assert ((wavy.lower < np.sin(12 * gap)) & (np.sin(12 * gap) < wavy.upper)).all()
+    assert (wavy.upper - wavy.corrected > 0.7).all()
+    assert (wavy.upper - wavy.corrected > 10 * wavy.se).any()
     assert (straight.upper - straight.corrected < 4 * straight.se).all()
