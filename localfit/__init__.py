@@ -1,6 +1,7 @@
 """Multivariate local regression with general basis functions, on JAX."""
 
 from . import theory
+from ._bid import bid
 from ._fit import fit
 from ._fit_many import fit_many
 from ._functions import LocalFit, cv_error, local_fit, plan, rse, select_bandwidth, smooth
@@ -10,6 +11,8 @@ from ._model.batch import Batch, BatchWarning
 from ._model.intervals import Interval
 from ._model.learnt import Compared
 from ._model.model import Model, WindowWarning
+from ._model.sparse import SparseModel
+from ._rodeo import Rodeo, rodeo
 from ._selection.space import Selection
 from ._smoother.local import Status
 from ._smoother.planned import Plan
@@ -25,14 +28,18 @@ __all__ = [
     "PerResponse",
     "PerTarget",
     "Plan",
+    "Rodeo",
     "Selection",
+    "SparseModel",
     "Status",
     "WindowWarning",
+    "bid",
     "cv_error",
     "fit",
     "fit_many",
     "local_fit",
     "plan",
+    "rodeo",
     "rse",
     "select_bandwidth",
     "smooth",

@@ -18,10 +18,10 @@ from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis
 from ._learning.learn import check_options, is_learnt, procedure
 from ._model.learnt import LearntState
+from ._model.local import LocalState, Training
 from ._model.model import Model, host_precision
-from ._model.state import LocalState, Training
 from ._model.summary import Settings
-from ._selection.criteria import CRITERIA
+from ._selection.criteria import SELECTORS
 from ._selection.search import select
 from ._selection.space import Search, Selection
 from ._staging import staged
@@ -55,8 +55,9 @@ def fit(
 
     Args:
         X: Shape (n, d) or (n,), or a data frame: numbers, dates or durations.
-        bandwidth: "cv", "gcv" or "aicc" to select it by that criterion; or as for `smooth`, or a dict by
-            column name. For a column of dates it is a duration.
+        bandwidth: "cv", "gcv" or "aicc" to select it by that criterion, or "plugin" from the estimated
+            curvature; or as for `smooth`, or a dict by column name.
+            For a column of dates it is a duration.
         basis: As for `smooth`; or "prefit", "additive" or "auto" to learn it from the data. The floats in a
             callable pytree are tuned with the bandwidths, unless those are given.
         missing: "raise", or "drop" to leave out rows with NaN, None, NaT or inf.
@@ -96,7 +97,7 @@ class Job(NamedTuple):
             settings = settings._replace(bandwidth=selection.bandwidth, selection=selection)
             bandwidth = _map_responses(sample.columns.widths_out, selection.bandwidth)
         window = checked_window(settings.bandwidth, sample.data.x.shape[1], len(sample.responses))
-        state = LocalState(self.training, window, isinstance(settings.bandwidth, PerResponse))
+        state = LocalState(self.training, window, isinstance(settings.bandwidth, PerResponse), selection)
         return Model(bandwidth, selection, state, sample, settings)
 
     def learnt_model(self, basis: Any, folds: int | None, groups: Any) -> Model:
@@ -122,12 +123,12 @@ def checked_job(X: Any, y: Any, bandwidth: Any, **options: Any) -> Job:
     columns, (rows, size) = sample.columns, sample.used.x.shape
     engine = checked_engine(given.method, given.tolerance, given.devices, size)
     selecting = isinstance(bandwidth, str)
-    if selecting and bandwidth not in CRITERIA:
+    if selecting and bandwidth not in SELECTORS:
         raise ValueError(
-            f"bandwidth must be numeric or one of {', '.join(map(repr, CRITERIA))}, got {bandwidth!r}"
+            f"bandwidth must be numeric or one of {', '.join(map(repr, SELECTORS))}, got {bandwidth!r}"
         )
     scoring = checked_scoring(
-        bandwidth if selecting else "cv", given.folds, sample.used_labels(given.groups), rows
+        bandwidth if selecting else "cv", given.folds, sample.used_labels(given.groups), rows, SELECTORS
     )
 
     if is_learnt(given.basis, bandwidth):
@@ -136,11 +137,14 @@ def checked_job(X: Any, y: Any, bandwidth: Any, **options: Any) -> Job:
 
     steering = {name: options[name] for name in ("bounds", "matrix", "shared", "optimizer", "max_steps")}
     if selecting:
+        if bandwidth == "plugin":
+            unused = {name: value for name, value in steering.items() if name != "bounds"}
+            _refuse_unused("the plug-in bandwidth comes from a formula for each column", **unused)
         if isinstance(given.bounds, tuple | list) and len(given.bounds) == 2:
             steering["bounds"] = tuple(columns.widths_in(end, "bounds") for end in given.bounds)
         search, widths, window = checked_search(size, **steering), None, None
     else:
-        _refuse_unused(**steering)
+        _refuse_unused("the bandwidth was given", **steering)
         search, bandwidth = None, copy.deepcopy(bandwidth)
         widths = _map_responses(lambda each: columns.widths_in(each, "bandwidth"), bandwidth)
         window = checked_window(widths, size, len(sample.responses))
@@ -156,11 +160,9 @@ def checked_job(X: Any, y: Any, bandwidth: Any, **options: Any) -> Job:
     return Job(sample, training, search, bandwidth, settings)
 
 
-def _refuse_unused(**options: Any) -> None:
+def _refuse_unused(reason: str, **options: Any) -> None:
     if given := [name for name, value in options.items() if value is not None and value is not False]:
-        raise ValueError(
-            f"{', '.join(given)} would have no effect: it steers a search, and the bandwidth was given"
-        )
+        raise ValueError(f"{', '.join(given)} would have no effect: it steers a search, and {reason}")
 
 
 def _working_type(dtype: Any) -> np.dtype:

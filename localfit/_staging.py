@@ -48,7 +48,8 @@ def fetch(tree: Any) -> Any:
 
 def take(array: Array, index: Array) -> Array:
     """The rows of `array` at `index`."""
-    return namespace(array, index).take(array, index, axis=0)
+    xp = namespace(array, index)
+    return xp.take(xp.asarray(array), xp.asarray(index), axis=0)
 
 
 def each(function: Callable[[Any], Any], items: Any, *context: Any) -> Any:

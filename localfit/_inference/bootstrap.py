@@ -76,10 +76,12 @@ class Replica:
             total += (self._fit(columns, points, window) ** 2).sum(2)
         return total
 
-    def extremes(self, points: Points, level: Level, terms: int, draws: int, seed: int) -> np.ndarray:
+    def extremes(
+        self, points: Points, level: Level, terms: int, beside: np.ndarray, draws: int, seed: int
+    ) -> np.ndarray:
         """For each draw, the largest studentised error at the points, as a normal score.
 
-        σ(x) is estimated anew from each draw, so its own noise counts.
+        σ(x) is estimated anew from each draw, so its own noise counts. `beside` is as for `Inference.limits`.
         """
         plain, generator = self.correction.plain, np.random.default_rng(seed)
         zeros = np.zeros((len(self.weights), 1))
@@ -87,6 +89,7 @@ class Replica:
         unit = np.median(self.variance * self.weights / self.level) / self.weights.max()
         _, variance, *_, window = steady_fit(smoother, points, plain.window, unit * level.variance, terms)
         variance = variance[:, None] if points.slopes is None else self.gradient_variance(points, window)
+        variance = variance + (beside**2).sum(1, keepdims=True)
 
         around = _per_target(level.window, points)
 
@@ -108,6 +111,7 @@ class Replica:
                 normal = generator.normal(size=errors.shape)
                 errors = np.sqrt(own) * errors + np.sqrt(np.maximum(1 - own, 0)) * normal
             fits = self._fit(np.sqrt(self.variance)[:, None] * errors, points, window)
+            fits = fits + (beside @ generator.normal(size=(beside.shape[1], self._batch)))[:, None]
             squares = (fits**2 * scale[..., None]).max(1) / estimated(ratios)
             extremes.append(_normal_score(squares, level.freedom[:, None]).max(0))
         return np.concatenate(extremes)[:draws]

@@ -55,14 +55,19 @@ class Inference:
     correction: Correction
     equal_variance: bool = False
     selected: bool = False  # whether the bandwidth was chosen from this y
+    spent: int = 0  # degrees of freedom that y lost before it came here
     _recent: list[tuple[Points, int, Level, SteadyFit]] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
     def noise(self) -> Noise:
-        return estimate_noise(self.correction, self.equal_variance)
+        noise, freedom = estimate_noise(self.correction, self.equal_variance), len(self.correction.plain.y)
+        return noise._replace(scale=noise.scale * math.sqrt(freedom / max(freedom - self.spent, 1)))
 
-    def limits(self, points: Points, request: Request) -> Limits:
-        """At one or more finite points with the plain fit's Φ. Their slopes ask for the gradient."""
+    def limits(self, points: Points, request: Request, beside: np.ndarray | None = None) -> Limits:
+        """At one or more finite points with the plain fit's Φ. Their slopes ask for the gradient.
+
+        `beside`, of shape (m, r), times r independent standard normals, is a further error of the estimates.
+        """
         correction, noise = self.correction, self.noise
         given, points = points, correction.extend(points)
         # A window that holds the target's own row alone gives its value, but no slope.
@@ -72,12 +77,14 @@ class Inference:
         if points.slopes is not None:
             corrected = np.asarray(evaluate(self._smoother, points, fit.window).gradient)[..., 0]
             variance = self._fine.gradient_variance(points, fit.window)
+        beside = np.zeros((len(variance), 0)) if beside is None else beside / (noise.scale or 1)
+        variance = variance + (beside**2).sum(1, keepdims=True)
         se, sigma = noise.scale * np.sqrt(variance), noise.scale * np.sqrt(level.variance)
 
         extremes = None
         if request.kind == "uniform":
             replica = self._coarse if points.slopes is None else self._fine
-            extremes = replica.extremes(points, level, terms, request.draws, request.seed)
+            extremes = replica.extremes(points, level, terms, beside, request.draws, request.seed)
         margin = margins(se, noise, level, request, extremes, self.selected)
         if points.slopes is None:
             margin = np.hypot(margin, self._unseen(given, fit)[:, None])

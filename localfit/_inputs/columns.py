@@ -1,7 +1,7 @@
 """What the model remembers of its columns: their names, and which hold dates or durations."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,10 @@ class Columns:
     @property
     def timed(self) -> bool:
         return any(origin is not None for origin in self.origins)
+
+    def take(self, index: Sequence[int]) -> "Columns":
+        """Some of the columns, under the labels that they have here."""
+        return Columns(tuple(self.labels[j] for j in index), tuple(self.origins[j] for j in index))
 
     def targets(self, targets: Any) -> tuple[np.ndarray, tuple[int, ...]]:
         """As `shaped_targets`. A frame's columns are matched by name if X had names."""

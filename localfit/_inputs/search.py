@@ -11,10 +11,12 @@ from .._staging import Array, namespace, take, traced
 from .arrays import group_codes, numbers
 
 
-def checked_scoring(criterion: Any, folds: Any, groups: Any, rows: int) -> Scoring:
+def checked_scoring(
+    criterion: Any, folds: Any, groups: Any, rows: int, known: tuple[str, ...] = CRITERIA
+) -> Scoring:
     """With `folds`, the rows, or whole groups, are dealt into that many folds by a fixed shuffle."""
-    if not isinstance(criterion, str) or criterion not in CRITERIA:
-        raise ValueError(f"criterion must be one of {', '.join(map(repr, CRITERIA))}, got {criterion!r}")
+    if not isinstance(criterion, str) or criterion not in known:
+        raise ValueError(f"criterion must be one of {', '.join(map(repr, known))}, got {criterion!r}")
     if criterion != "cv" and (folds is not None or groups is not None):
         raise ValueError(f"folds and groups need the criterion 'cv': {criterion!r} leaves no rows out")
     codes = None if groups is None else group_codes(groups, rows)

@@ -10,8 +10,8 @@ from jax.sharding import Mesh
 
 from .._inputs.terms import target_points
 from .._smoother.many import evaluate_many
+from .local import LocalState
 from .model import Model, host_precision
-from .state import LocalState
 
 
 class BatchWarning(UserWarning):

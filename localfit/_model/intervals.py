@@ -1,21 +1,16 @@
 """`Model.interval`: its arguments, its result, and the way from a fitted state to inference."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from .._inference.limits import KINDS, Inference, Limits, Request
-from .._inference.linear import Correction, LinearSmoother
-from .._inference.narrowing import narrowed
+from .._inference.limits import KINDS, Limits, Request
 from .._inputs.arrays import numbers
-from .._inputs.terms import target_points
-from .._selection.copies import originals
 from .._smoother.local import Status
-from .learnt import LearntState
-from .state import LocalState
+from .state import Limiting, State
 
 _MOST_DRAWS = 1_000_000
 
@@ -87,45 +82,11 @@ def checked_precision(weights: Any, kind: str, targets: int) -> np.ndarray:
     return np.broadcast_to(values, (targets,))
 
 
-def linear_smoothers(state: LocalState) -> list[LinearSmoother]:
-    """One for each response. Copies of a row are merged, since they tell no more than the row."""
-    training, design = state.training, state.training.smoother.data
-    rows, (x, y, weights) = training.rows, training.data[:3]
-    copies = np.ones(len(x), int)
-    if training.merge_copies and (original := originals(x, y)) is not None:
-        kept, copies = np.unique(original, return_counts=True)
-        rows, y, weights = rows.take(kept), y[kept], np.bincount(original, weights)[kept]
-    return [
-        LinearSmoother(
-            rows,
-            y[:, j],
-            weights,
-            jax.tree.map(lambda array, j=j: array[j], state.window) if state.per_response else state.window,
-            design.degree,
-            training.prepare_like,
-            polynomial=training.basis is None,
-            gaussian=design.kernel.gaussian,
-            copies=copies,
-        )
-        for j in range(y.shape[1])
-    ]
-
-
 class Intervals:
     """The intervals of a fit. It keeps the estimates of the noise between calls."""
 
-    def __init__(self, state: LocalState | LearntState, selected: bool) -> None:
-        self.state, self.responses = state, dict[bool, list[Any]]()
-        if isinstance(state, LearntState):
-            self.responses = {equal: state.inferences(equal) for equal in (False, True)}
-            return
-        corrections = [
-            Correction(plain._replace(window=narrowed(plain)) if selected else plain)
-            for plain in linear_smoothers(state)
-        ]
-        self.responses = {
-            equal: [Inference(each, equal, selected) for each in corrections] for equal in (False, True)
-        }
+    def __init__(self, state: State) -> None:
+        self.state, self.responses = state, dict[bool, Sequence[Limiting]]()
 
     def at(
         self, x: np.ndarray, request: Request, gradient: bool, equal_variance: bool, only: int | None = None
@@ -134,7 +95,7 @@ class Intervals:
 
         With `only`, the other responses' limits are left as NaN.
         """
-        fit, training = self.state.at_targets(x, gradient), self.state.training
+        fit = self.state.at_targets(x, gradient)
         estimate = np.asarray(fit.gradient if gradient else fit.estimate)
         status = np.broadcast_to(fit.status, fit.estimate.shape)
         known = status[:, 0] != Status.INVALID
@@ -142,7 +103,9 @@ class Intervals:
             [np.full(a.shape, np.nan) for a in (estimate, estimate, estimate, status)] + [status.copy()]
         )
         if known.any():
-            points = target_points(training.basis, x[known], training.rows.x[:1], slopes=gradient)
+            points = self.state.points(x[known], gradient)
+            if equal_variance not in self.responses:
+                self.responses[equal_variance] = self.state.inferences(equal_variance)
             request = request._replace(precision=np.broadcast_to(request.precision, known.shape)[known])
             for j, inference in enumerate(self.responses[equal_variance]):
                 if only in (None, j):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from .._learning.average import Average
@@ -15,10 +14,10 @@ from .._learning.parametric import parameters
 from .._learning.prefit import Prefit
 from .._learning.probes import Probed
 from .._learning.stage import Stage
-from .._selection.copies import originals
 from .._selection.criteria import root_ratio
-from .._smoother.local import Fit, Status
-from .state import Training
+from .._smoother.local import Fit
+from .local import Trained, Training
+from .state import at_known, for_copies
 from .summary import listed_numbers
 
 
@@ -41,28 +40,22 @@ class Compared(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LearntState:
+class LearntState(Trained):
     """What a procedure learnt from the training data, and the procedure, to cross-validate it."""
 
-    training: Training
     procedure: Procedure
     average: Average
-    merged: np.ndarray  # the lesson's row for each training row
 
     @classmethod
     def of(cls, training: Training, procedure: Procedure, folds: int | None, groups: Any) -> "LearntState":
         """Learn. Copies of a row are merged first, or each would vouch for the noise in the other."""
-        x, y, weights = training.data[:3]
-        original = originals(x, y) if training.merge_copies else None
-        merged = np.arange(len(x))
-        if original is not None:
-            kept, merged = np.unique(original, return_inverse=True)
-            x, y, weights = x[kept], y[kept], np.bincount(merged, weights)
+        (x, y, weights), (kept, places) = training.data[:3], training.distinct
+        x, y, weights = x[kept], y[kept], np.bincount(places, weights)
         if len(x) < FEWEST_ROWS:
             raise ValueError(f"learning a basis takes at least {FEWEST_ROWS} distinct rows, got {len(x)}")
         codes = None if groups is None else np.unique(groups, return_inverse=True)[1].astype(np.int32)
         lesson = Lesson(x, y[:, 0], weights, codes, min(folds or FOLDS, len(x)), training.prepare_like)
-        return cls(training, procedure, procedure(lesson), merged)
+        return cls(training, procedure, procedure(lesson))
 
     @property
     def leader(self) -> Stage:
@@ -86,14 +79,8 @@ class LearntState:
         )
 
     def at_targets(self, x: np.ndarray, gradient: bool = False) -> Fit:
-        """Fit at new points, with NaN where they are missing."""
         self.training.check_basis()
-        known = np.isfinite(x).all(1)
-        fit = self.average.at(np.where(known[:, None], x, self.average.lesson.x[:1]), gradient)
-        for values in jax.tree.leaves((fit.estimate, fit.gradient)):
-            values[~known] = np.nan
-        fit.status[~known] = Status.INVALID
-        return _with_response_axis(fit)
+        return at_known(lambda x: self.average.at(x, gradient), x, self.average.lesson.x[:1])
 
     def at_rows(self, extra: str | None = None) -> Fit:
         """Fit at the training rows. With an `extra`, leverages and variances allow for the learning."""
@@ -101,10 +88,8 @@ class LearntState:
         if extra is not None:
             self.training.check_basis()
             leverage, variance = self._probed.diagonals
-            # Both are stated for a row of the greatest weight, which merging may have changed.
-            unit = self.training.data.weights.max() / weights.max()
-            fit = fit._replace(leverage=leverage * unit, variance=variance * unit)
-        return _with_response_axis(jax.tree.map(lambda array: array[self.merged], fit))
+            fit = fit._replace(leverage=leverage, variance=variance)
+        return for_copies(fit, self.training.distinct[1], self.training.data.weights.max() / weights.max())
 
     def cv_error(self) -> np.ndarray:
         """Each fold is predicted by the whole procedure, searches included, run again without it.
@@ -120,7 +105,7 @@ class LearntState:
 
     def inferences(self, equal_variance: bool) -> list[LearntInference]:
         """What gives intervals, for the one response."""
-        return [LearntInference(self._probed, np.bincount(self.merged), equal_variance)]
+        return [LearntInference(self._probed, np.bincount(self.training.distinct[1]), equal_variance)]
 
     def notes(self) -> tuple[tuple[str, str], ...]:
         """Lines for the summary."""
@@ -147,7 +132,3 @@ class LearntState:
     def _score(self, error: float) -> float:
         lesson = self.average.lesson
         return float(root_ratio(error, lesson.counted @ lesson.y**2))
-
-
-def _with_response_axis(fit: Fit) -> Fit:
-    return jax.tree.map(lambda array: array if array.ndim > 1 else array[:, None], fit)

@@ -15,7 +15,7 @@ from .._selection.search import Selection
 from .._smoother.local import Fit, Status
 from .intervals import Interval, Intervals, checked_precision, checked_request
 from .learnt import Compared, LearntState
-from .state import LocalState
+from .state import State
 from .summary import Settings, Summary, summarise
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Model:
 
     bandwidth: Any
     selection: Selection | None
-    _state: LocalState | LearntState
+    _state: State
     _sample: Sample
     _settings: Settings
 
@@ -158,10 +158,6 @@ class Model:
     @cached_property
     def cv_error(self) -> Any:
         """The cross-validated RSE at this bandwidth, with isolated rows unscored and copies left out together."""
-        # The search of large data scores a sample of its rows.
-        sampled = self._state.training.smoother.large
-        if self.selection is not None and self._settings.criterion == "cv" and not sampled:
-            return self.selection.score
         with host_precision():
             return self._shaped(self._state.cv_error(), ())
 
@@ -191,7 +187,7 @@ class Model:
     def summary(self) -> Summary:
         """The settings and the quality of the fit, as a table for a terminal or a notebook."""
         measures = {"cv error (RSE)": self.cv_error, "edf": self.edf, "sigma": self.sigma}
-        copies, served = self._state.training.validation.copies, self.on_lattice()[self._sample.in_use]
+        copies, served = self._state.copies, self.on_lattice()[self._sample.in_use]
         return summarise(self._sample, self._settings, measures, copies, self.status(), served)
 
     def plot(
@@ -246,7 +242,7 @@ class Model:
 
     @cached_property
     def _intervals(self) -> Intervals:
-        return Intervals(self._state, selected=self.selection is not None)
+        return Intervals(self._state)
 
     @cached_property
     def _own(self) -> Fit:
@@ -265,9 +261,9 @@ class Model:
         return np.broadcast_to(total, self._sample.data.y.shape[1:]).copy()
 
     def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
-        return values.reshape(shape + self._sample.data.response_shape).astype(
-            self._state.training.smoother.dtype, copy=False
-        )[()]
+        return values.reshape(shape + self._sample.data.response_shape).astype(self._state.dtype, copy=False)[
+            ()
+        ]
 
 
 def _warn(status: np.ndarray, noun: str, marks: str, stacklevel: int = 3) -> None:

@@ -27,28 +27,46 @@ class Settings(NamedTuple):
     bandwidth: Any  # as numbers
     criterion: str
     selection: Selection | None
-    title: str | None = None  # these two tell of a learnt basis
+    title: str | None = None  # these two tell of a procedure
     notes: tuple[tuple[str, str], ...] = ()
+    smoothed: Columns | None = None  # the columns that have a bandwidth, if not all do
+
+
+class Table(NamedTuple):
+    """Text under headings."""
+
+    headings: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """A titled table of labels and values, which shows as text or as HTML."""
+    """A title, labels with their values, and any further tables. It shows as text or as HTML."""
 
     title: str
     lines: tuple[tuple[str, str], ...]
+    tables: tuple[Table, ...] = ()
 
     def __repr__(self) -> str:
-        width = max(len(label) for label, _ in self.lines)
-        return "\n".join([self.title, *(f"  {label:<{width}}  {value}" for label, value in self.lines)])
+        parts = [_aligned(self.lines), *(_aligned((table.headings, *table.rows)) for table in self.tables)]
+        return self.title + "\n" + "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        cell = '<{0} style="text-align:left">{1}</{0}>'.format
-        body = "".join(
-            f"<tr>{cell('th', escape(label))}{cell('td', escape(value))}</tr>" for label, value in self.lines
-        )
+        def cells(tag: str, texts: tuple[str, ...]) -> str:
+            return "".join(f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts)
+
+        def body(rows: tuple[tuple[str, ...], ...]) -> str:
+            return "".join(f"<tr>{cells('th', row[:1])}{cells('td', row[1:])}</tr>" for row in rows)
+
+        parts = [f"<caption>{escape(self.title)}</caption>{body(self.lines)}"]
+        parts += [f"<thead><tr>{cells('th', head)}</tr></thead>{body(rows)}" for head, rows in self.tables]
         # These classes keep Jupyter's MathJax from reading a $ in a column's name as a formula.
-        return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{escape(self.title)}</caption>{body}</table>'
+        return "".join(f'<table class="tex2jax_ignore mathjax_ignore">{part}</table>' for part in parts)
+
+
+def _aligned(rows: tuple[tuple[str, ...], ...]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def summarise(
@@ -73,13 +91,13 @@ def summarise(
         )
     ]
     if len(sample.responses) > 1:
-        lines.append(("responses", _listed(sample.responses)))
+        lines.append(("responses", listed(sample.responses)))
     lines.append(("kernel", model.kernel.name))
     if isinstance(model.bandwidth, PerResponse):
         for response, bandwidth in zip(sample.responses, model.bandwidth[:_SHOWN], strict=False):
             lines.append((f"bandwidth ({response})", _bandwidth(bandwidth, sample.columns)))
-    else:
-        lines.append(("bandwidth", _bandwidth(model.bandwidth, sample.columns)))
+    elif np.size(model.bandwidth):
+        lines.append(("bandwidth", _bandwidth(model.bandwidth, model.smoothed or sample.columns)))
     if (found := model.selection) is not None:
         ending = "converged" if found.converged.all() else "NOT converged"
         lines.append(
@@ -115,8 +133,8 @@ def _bandwidth(bandwidth: np.ndarray, columns: Columns) -> str:
 
 
 def listed_numbers(values: Any) -> str:
-    return _listed([f"{value:.4g}" for value in np.ravel(values)])
+    return listed([f"{value:.4g}" for value in np.ravel(values)])
 
 
-def _listed(words: Any) -> str:
+def listed(words: Any) -> str:
     return ", ".join(words[:_SHOWN]) + f", … ({len(words):,} in all)" * (len(words) > _SHOWN)

@@ -23,6 +23,12 @@ def originals(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
     return _originals(x, y)
 
 
+def merge_copies(x: np.ndarray, y: np.ndarray, wanted: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to keep, and for each row the place among those of the one that stands for it."""
+    original = originals(x, y) if wanted else None
+    return (np.arange(len(x)),) * 2 if original is None else np.unique(original, return_inverse=True)
+
+
 def _originals(x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
     if any(len(np.unique(column)) == len(x) for column in (x[:, 0], y[:, 0])):
         return None

@@ -15,6 +15,7 @@ from .._staging import Array, namespace, take
 from .._window import Window
 
 CRITERIA = ("cv", "gcv", "aicc")
+SELECTORS = (*CRITERIA, "plugin")
 
 
 class Scoring(NamedTuple):

@@ -19,8 +19,8 @@ def select_many(jobs: list[tuple[Smoother, Scoring, Search]], mesh: Mesh | None)
     """`select` for each job. Large data sets, and those with a bandwidth per response, go one by one."""
     together = [
         i
-        for i, (data, _, search) in enumerate(jobs)
-        if not data.large and (search.shared or len(data.level) == 1)
+        for i, (data, scoring, search) in enumerate(jobs)
+        if not data.large and scoring.criterion != "plugin" and (search.shared or len(data.level) == 1)
     ]
     rows = [len(jobs[i][0].data.sources.x) for i in together]
     members = [_member(*jobs[i], size) for i, size in zip(together, common_sizes(rows), strict=True)]

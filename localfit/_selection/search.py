@@ -16,6 +16,7 @@ from .criteria import Problem, Scoring, pose
 from .descent import Box, Descent, descend, lower_step
 from .large import select_large
 from .objective import careful_loss, loss_and_gradient
+from .plugin import select_plugin
 from .scan import Effort, Scan, effort_for, scan, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import Survey, survey
@@ -24,10 +25,11 @@ from .survey import Survey, survey
 def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     """Search for one bandwidth, or for one per response."""
     separate, sources = not search.shared and len(smoother.level) > 1, smoother.data.sources
-    if smoother.large:
+    if smoother.large or scoring.criterion == "plugin":
+        method = select_plugin if scoring.criterion == "plugin" else partial(select_large, scoring=scoring)
         if not separate:
-            return select_large(smoother, scoring, search)
-        return _per_response(lambda part, _: select_large(part, scoring, search), smoother, None)
+            return method(smoother, search=search)
+        return _per_response(lambda part, _: method(part, search=search), smoother, None)
 
     scales = survey(sources.x, sources.weight)
     scored = smoother.layout.arrange(scales.scored)

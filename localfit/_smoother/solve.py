@@ -32,14 +32,16 @@ class Factor(NamedTuple):
     spans: Array  # whether the target's own row lies in the row space of M
 
 
-def factorise(gram: Array, row: Array, places: np.ndarray | None = None) -> Factor:
+def factorise(gram: Array, row: Array, places: np.ndarray | None = None, *, spelt_out: bool = True) -> Factor:
     """Orthogonalise the columns in turn, dropping each that the earlier ones explain. No ridge is added.
 
     `row` is the design's row at the target itself. With `places`, the matrix is `gram[places]`.
+    Where solving is a small part of the work, a loop compiles faster than a system that is `spelt_out`.
     """
     if places is None:
         gram, places = gram.ravel(), np.arange(gram.size).reshape(gram.shape)
-    return (_in_scalars if len(row) <= _SPELT_OUT else _in_arrays)(gram, places, lax.stop_gradient(row))
+    method = _in_scalars if spelt_out and len(row) <= _SPELT_OUT else _in_arrays
+    return method(gram, places, lax.stop_gradient(row))
 
 
 def _judge(direction: Array, pivot: Array, diagonal: Array, row: Array) -> tuple[Array, Array]:

@@ -1,0 +1,28 @@
+"""The data of `bid` and `rodeo`."""
+
+from typing import Any
+
+from .._staging import staged
+from .sample import Sample, read_sample
+
+FEWEST_ROWS = 20
+MOST_COLUMNS = 2_000
+MOST_VALUES = 10**8
+
+
+def read_many_columns(caller: str, X: Any, y: Any, weights: Any, missing: str) -> Sample:
+    """As `read_sample`, for one response and within these procedures' limits."""
+    if staged(X, y, weights):
+        raise ValueError(f"lf.{caller} cannot run under jit, vmap or grad: its steps depend on the data")
+    sample = read_sample(X, y, weights, missing)
+    rows, columns = sample.used.x.shape
+    if len(sample.responses) > 1:
+        raise ValueError(f"lf.{caller} takes one response, got {len(sample.responses)}: call it for each")
+    if rows < FEWEST_ROWS:
+        raise ValueError(f"lf.{caller} needs at least {FEWEST_ROWS} rows, got {rows}")
+    if columns > MOST_COLUMNS or rows * columns > MOST_VALUES:
+        raise ValueError(
+            f"X has {rows:,} rows and {columns:,} columns; the limit of lf.{caller} is {MOST_COLUMNS:,} columns,"
+            f" and {MOST_VALUES:,} values in all"
+        )
+    return sample

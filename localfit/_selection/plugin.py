@@ -1,0 +1,137 @@
+"""The inflation and deflation selector: a plug-in bandwidth that needs no pilot.
+
+The bias is about Σ bⱼ(x)·hⱼʳ, with r = 2 for a local linear fit, so the fit's change with hⱼ shows bⱼ and its
+sign. Each hⱼ is inflated until that change, pooled over the rows, stands clear of its noise. The curvature is
+read there, less the noise's share, and the bandwidths are deflated to the minimum of the asymptotic MISE.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._engine.planning import sample
+from .._progress import progress, tick
+from .._smoother.local import Points, Status
+from .._smoother.smoother import Smoother, evaluate
+from .._window import Window
+from .criteria import criterion_of
+from .scan import gaussian_ratio
+from .space import Search, Selection, box_of
+from .survey import survey
+
+_CLEAR = 2.5
+"""How many times its noise's mean square a change must have beyond that noise."""
+
+_NUDGE, _INFLATION = 0.15, 0.3
+"""Steps in log h: for a derivative, and for inflating."""
+
+_SMALL, _SCORED = 4096, 1536
+_FLAT = 0.5
+"""log(h / width) at which a Gaussian is as good as flat."""
+
+
+class _Reading(NamedTuple):
+    """The model of the MISE about a point. A step t in log h makes it wᵀBw + V·exp(−a·t), with w = exp(r·t)."""
+
+    point: np.ndarray
+    products: np.ndarray  # B: the mean of bⱼhⱼʳ · bₖhₖʳ
+    noise: np.ndarray  # what was taken off its diagonal
+    variance: float  # V
+    elasticity: np.ndarray  # a
+
+
+def select_plugin(smoother: Smoother, search: Search) -> Selection:
+    """For one response. The score is the RSE that a new observation would have, by the asymptotic MISE."""
+    x, _, y, weight = smoother.data.sources[:4]
+    scales, (rows, columns) = survey(x, weight), x.shape
+    box, ratio = box_of(scales, search.bounds), gaussian_ratio(smoother.data.kernel, columns)
+    # The first window holds a few rows for each term.
+    point = np.full(columns, ratio + np.log(4 * (columns + 1) / min(rows, _SMALL)) / columns - np.log(2.5))
+    point = np.maximum(point, ratio + np.log(scales.gap / scales.width))
+    flat, path = np.minimum(ratio + _FLAT, box.high), list[np.ndarray]()
+    with progress("selecting a bandwidth", "trials"):
+        for count in sorted({min(rows, _SMALL), rows}):
+            run = _Run(smoother, sample(np.flatnonzero(weight), count), scales.scored, scales.width)
+            for _ in range(2 if count <= _SMALL else 1):
+                reading = run.inflated(np.minimum(point, flat), flat, path)
+                found, risk = run.deflated(reading, flat)
+                point = found - (np.log(rows / count) / (2 * run.order + columns) if count < rows else 0)
+    found = box.clip(np.where((found >= flat) | scales.constant, box.high, found))
+    bandwidths = np.exp([*path, found]) * scales.width
+    bandwidths[-1] = np.clip(bandwidths[-1], *search.bounds)
+    criterion = criterion_of(smoother, "cv", y, weight)
+    score = criterion.score(np.array([(run.noise_variance + risk) * criterion.weight]))
+    kept = np.minimum(np.arange(search.max_steps + 1), len(path))
+    scores = np.where(kept == len(path), score, np.nan)
+    return Selection(bandwidths[-1], score, np.True_, np.int32(kept[-1]), bandwidths[kept], scores)
+
+
+class _Run:
+    """Some of the rows, with columns of random signs beside y, which show how much noise any fit lets through."""
+
+    def __init__(self, smoother: Smoother, rows: np.ndarray, scored: np.ndarray, width: np.ndarray) -> None:
+        self.width, self.order, self.noise_variance = width, smoother.data.degree // 2 * 2 + 2, np.inf
+        sources = smoother.data.sources
+        points, y, weight = Points(*sources[:2]).take(rows), sources.y[rows], sources.weight[rows]
+        signs = np.random.default_rng(0).choice([-1, 1], (len(y), 11 if len(y) <= _SMALL else 3))
+        columns = np.column_stack([y, signs * np.sqrt(weight.mean() / weight)[:, None]]).astype(y.dtype)
+        self._smoother = replace(
+            smoother,
+            data=smoother.data.with_sources(x=points.x, basis=points.basis, y=columns, weight=weight),
+            origin=Points(*(0 * array for array in smoother.origin[:2])),
+            level=np.zeros(columns.shape[1]),
+            spread=np.ones(columns.shape[1]),
+        )
+        chosen = sample(np.flatnonzero(scored[rows]), _SCORED if len(y) <= _SMALL else 16 * _SCORED)
+        self._points, self._columns, self._weight = points.take(chosen), columns[chosen], weight[chosen]
+
+    def _fits(self, point: np.ndarray) -> np.ndarray:
+        tick()
+        fit = evaluate(self._smoother, self._points, Window(np.exp(-point) / self.width))
+        return np.where((fit.status == Status.OK)[:, None], fit.estimate, self._columns)
+
+    def _read(self, point: np.ndarray) -> _Reading:
+        weight, here = self._weight / self._weight.sum(), self._fits(point)
+        squares = weight @ (self._columns - here) ** 2
+        if squares[1:].mean() > 0.2:  # Bias can only raise this estimate, so the least so far is kept.
+            self.noise_variance = min(self.noise_variance, squares[0] / squares[1:].mean())
+        level = min(self.noise_variance, 1.0) + np.finfo(here.dtype).eps ** 1.5
+        nudged = np.array([self._fits(point + step) for step in _NUDGE * np.eye(len(point))])
+        changes = (nudged - here) / np.expm1(self.order * _NUDGE)
+        products = np.einsum("jik,lik,i->kjl", changes, changes, weight)
+        noise = level * products[1:].mean(0)
+        variances = (np.array([here, *nudged])[..., 1:] ** 2).mean(2) @ weight + np.finfo(float).tiny
+        elasticity = np.clip(np.log(variances[0] / variances[1:]) / _NUDGE, 0.02, 1.5)
+        return _Reading(point, products[0] - noise, noise.diagonal(), level * variances[0], elasticity)
+
+    def inflated(self, point: np.ndarray, flat: np.ndarray, path: list[np.ndarray]) -> _Reading:
+        """The reading where each column's change is clear, or its bandwidth is as good as infinite."""
+        rising = np.ones(len(point), bool)
+        while True:
+            path.append(point)
+            reading = self._read(point)
+            rising &= (reading.products.diagonal() <= _CLEAR * reading.noise) & (point < flat)
+            if not rising.any():
+                return reading
+            point = np.minimum(point + rising * _INFLATION, flat)
+
+    def deflated(self, reading: _Reading, flat: np.ndarray) -> tuple[np.ndarray, float]:
+        """The minimum of the MISE, by the best step along each column in turn; and its value."""
+        sizes, vectors = np.linalg.eigh(reading.products)
+        products = vectors * np.maximum(sizes, 0) @ vectors.T
+        # Curvatures of opposite sign cancel at best in part, so no saving in bias may rest on that alone.
+        products = 0.8 * products + 0.2 * np.diag(products.diagonal())
+        free = (reading.point < flat) | (reading.products.diagonal() > _CLEAR * reading.noise)
+        step, trials = np.zeros(len(flat)), np.linspace(-2.0, 0.3, 231)[:, None]
+
+        def risk(steps: np.ndarray) -> np.ndarray:
+            powers = np.exp(self.order * steps) * free
+            return ((powers @ products) * powers).sum(-1) + reading.variance * np.exp(
+                -steps @ reading.elasticity
+            )
+
+        for j in np.tile(np.flatnonzero(free), 20):
+            steps = np.where(np.arange(len(step)) == j, trials, step)
+            step = steps[risk(steps).argmin()]
+        return reading.point + step, float(risk(step))

@@ -1,0 +1,1 @@
+"""Many covariates: RODEO, and the search and the fit of BID."""
