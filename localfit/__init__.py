@@ -13,9 +13,10 @@ from ._model.learnt import Compared
 from ._model.model import Model, WindowWarning
 from ._model.sparse import SparseModel
 from ._rodeo import Rodeo, rodeo
+from ._saving.models import load
 from ._selection.space import Selection
-from ._smoother.local import Status
 from ._smoother.planned import Plan
+from ._smoother.target import Status
 
 __all__ = [
     "Batch",
@@ -37,6 +38,7 @@ __all__ = [
     "cv_error",
     "fit",
     "fit_many",
+    "load",
     "local_fit",
     "plan",
     "rodeo",

@@ -13,8 +13,8 @@ from ._model.model import host_precision
 from ._model.sparse import Scaling, SparseModel, SparseState
 from ._model.summary import Settings, listed
 from ._selection.copies import merge_copies
-from ._smoother.local import Points
 from ._smoother.smoother import Engine, Smoother, prepare
+from ._smoother.target import Points
 from ._sparse.partial import PartialFit, Rows
 from ._sparse.roles import Evidence, RoleSearch, standardised
 from ._sparse.structure import Structure
@@ -94,7 +94,7 @@ def sparse_model(
         None, 1, Kernel("gaussian"), widths, "aicc", None, "Regression by BID", notes, smoothed
     )
     state = SparseState(fit, scaling, merged, sample.used.weights, evidence, float_type())
-    return SparseModel(smoothed.widths_out(widths), None, state, sample, settings)
+    return SparseModel(smoothed.widths_out(widths), None, state, sample, settings, None)
 
 
 def _prepare(rows: Points, y: np.ndarray, weights: np.ndarray, degree: int, variance: Any) -> Smoother:

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ._fit import Job, checked_job, fit
+from ._fit import checked_job, fit
 from ._inputs.engine import checked_mesh
+from ._job import Found, Job
 from ._learning.learn import is_learnt
 from ._model.batch import Batch, BatchWarning, Failure
 from ._model.model import host_precision
@@ -39,7 +40,7 @@ def fit_many(
     """
     call = inspect.signature(fit).bind(None, None, bandwidth, **options)
     call.apply_defaults()
-    if is_learnt(options.get("basis"), bandwidth):
+    if is_learnt(options.get("basis"), None if "span" in options else bandwidth):
         raise ValueError(
             "fit_many neither learns a basis nor tunes its parameters: call lf.fit on each data set"
         )
@@ -54,12 +55,16 @@ def fit_many(
                 jobs[i] = checked_job(**call.arguments | data)
             except ValueError as error:
                 failures[i] = Failure(i, str(error))
-        searches = {i: (*job.training.validation[:2], job.search) for i, job in jobs.items() if job.search}
+        searches = {
+            i: (*job.training.validation[:2], job.search)
+            for i, job in jobs.items()
+            if job.search and job.plain
+        }
         selections = dict(zip(searches, select_many(list(searches.values()), mesh), strict=True))
         models = {}
         for i, job in jobs.items():
             try:
-                models[i] = job.model(selections.get(i))
+                models[i] = job.model(Found(selections[i]) if i in selections else job.find())
             except ValueError as error:
                 failures[i] = Failure(i, str(error))
         if not models:

@@ -18,10 +18,11 @@ from ._inputs.terms import Basis, target_points
 from ._selection.criteria import pose, root_ratio
 from ._selection.search import select
 from ._selection.space import Selection
-from ._smoother.local import Status, Window
 from ._smoother.planned import Plan
 from ._smoother.smoother import Engine, Smoother, by_response, evaluate, fit_by_response
+from ._smoother.target import Status
 from ._staging import Array, detach, namespace, traced
+from ._window import Window
 
 Bandwidth = ArrayLike | PerTarget | PerResponse
 

@@ -6,7 +6,7 @@ Constant factors cancel in (4), so the kernels here are not normalised.
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -37,6 +37,11 @@ PROFILES: dict[str, Callable[[Array], Array]] = {
 
 NAMES = ("gaussian", *PROFILES)
 
+ORDERED = ("li-racine", "wang-van-ryzin")
+
+MOST_COLUMNS = 3
+"""Of a lattice."""
+
 CUTOFF = 45.0
 """A Gaussian weight below exp(−CUTOFF) times the window's own is lost in float64's rounding."""
 
@@ -51,15 +56,17 @@ class Kernel:
         product: Multiply a named kernel over the columns rather than apply it to ‖u‖.
         radius: For a function: it is taken as zero wherever some |uⱼ| exceeds this, so that distant rows
             can be skipped.
+        ordered: The kernel for ordered categories: "li-racine" or "wang-van-ryzin".
 
     Example:
         >>> Kernel("tricube", product=True)
-        Kernel(shape='tricube', product=True, radius=inf)
+        Kernel(shape='tricube', product=True, radius=inf, ordered='li-racine')
     """
 
     shape: str | Callable[[Array], Array]
     product: bool = False
     radius: float = math.inf
+    ordered: str = "li-racine"
 
     @property
     def name(self) -> str:
@@ -80,12 +87,17 @@ class Formula:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Weighting:
-    """A checked kernel, as the engines take it. `constants` are the arrays that a formula reads."""
+    """A checked kernel, as the engines take it. `constants` are the arrays that a formula reads.
+
+    If any column holds the codes of categories, `categories` has for each column None, "unordered" or one of
+    `ORDERED`. Such a column's weight falls by exp(−1 / 2h²) for a mismatch, or for each step in the order.
+    """
 
     shape: str | Formula = field(metadata={"static": True})
     product: bool = field(default=False, metadata={"static": True})
     radius: float = field(default=1.0, metadata={"static": True})
     constants: tuple[Array, ...] = ()
+    categories: tuple[str | None, ...] = field(default=(), metadata={"static": True})
 
     @property
     def gaussian(self) -> bool:
@@ -96,13 +108,25 @@ class Weighting:
         """False for the uniform kernel, and for a user's, of which nothing is known."""
         return isinstance(self.shape, str) and self.shape != "uniform"
 
+    @property
+    def categorical(self) -> np.ndarray:
+        """Which columns hold categories; False if none does."""
+        return np.array([kind is not None for kind in self.categories] or False)
+
+    def on_lattice(self, columns: int) -> bool:
+        """Whether a lattice can serve this kernel, and estimate its own error."""
+        return self.continuous and not self.categories and columns <= MOST_COLUMNS
+
     def weights(self, sources: Array, targets: Array, precision: Array, shift: Array | float = 0.0) -> Array:
         """K((Xᵢ − x) / h), shape (S, T), from sources (S, d), and targets and 1/h of shape (d, T).
 
         A Gaussian is multiplied by exp(shift), which keeps a distant window from underflowing.
         """
         if self.gaussian:
-            return _exp2((shift - 0.5 * _squared_distance(sources, targets, precision)) * math.log2(math.e))
+            return _exp2((shift - self.decay(sources, targets, precision)) * math.log2(math.e))
+        if self.categories:
+            numeric, mismatch = self._apart(sources, targets, precision)
+            return replace(self, categories=()).weights(*numeric) * jnp.exp(-mismatch)
         if isinstance(self.shape, Formula):
             return self._custom(self.shape, _offsets(sources, targets, precision))
         if self.product:
@@ -121,20 +145,41 @@ class Weighting:
 
     def reach(self, window: Window, decay: Array = 0.0) -> Array:
         """How far rows count along each column; for a Gaussian, in a window whose weight is exp(−decay)."""
-        return window.extent(self.product) * ((2 * (CUTOFF + decay)) ** 0.5 if self.gaussian else self.radius)
+        reach = window.extent(self.product) * (
+            (2 * (CUTOFF + decay)) ** 0.5 if self.gaussian else self.radius
+        )
+        return np.where(self.categorical, np.inf, reach) if self.categories else reach
 
     def decay(self, sources: Array, targets: Array, precision: Array) -> Array:
         """Minus the logarithm of `weights`, without underflow."""
         if self.gaussian:
-            return 0.5 * _squared_distance(sources, targets, precision)
+            numeric, mismatch = self._apart(sources, targets, precision)
+            return 0.5 * _squared_distance(*numeric) + mismatch
         return -jnp.log(self.weights(sources, targets, precision))
 
-    def least_decay(self, gap: Array) -> Array:
-        """A lower bound of `decay` over all offsets with |u| ≥ gap, from gaps of shape (N, d)."""
+    def least_decay(self, gap: Array, precision: Array) -> Array:
+        """A lower bound of `decay` over all offsets at least as large as the gaps, which have shape (N, d)."""
+        if self.categories:
+            gap = jnp.where(self.categorical[None], jnp.minimum(gap, 1 if self.gaussian else 0), gap)
+        gap = gap * precision[None]
         if self.gaussian:
             return 0.5 * (gap**2).sum(1)
         square = (gap**2).max(1) if self.product else (gap**2).sum(1)
         return jnp.where(square <= self.radius**2 * 1.001, jnp.zeros_like(square), jnp.inf)
+
+    def _apart(self, sources: Array, targets: Array, precision: Array) -> tuple[tuple[Array, ...], Any]:
+        """The arguments for the numeric columns, or for one of zeros; and the decay from the other columns."""
+        if not self.categories:
+            return (sources, targets, precision), 0
+        decay = jnp.zeros_like(sources[:, :1])
+        for j in np.flatnonzero(self.categorical):
+            steps = lax.stop_gradient(jnp.round(abs(sources[:, j, None] - targets[None, j])))
+            differ, kind = jnp.minimum(steps, 1), self.categories[j]
+            decay += 0.5 * precision[None, j] ** 2 * (differ if kind == "unordered" else steps)
+            decay += differ * math.log(2) if kind == "wang-van-ryzin" else 0
+        if not len(numeric := np.flatnonzero(~self.categorical)):
+            return (sources[:, :1], targets[:1], 0 * precision[:1]), decay
+        return (sources[:, numeric], targets[numeric], precision[numeric]), decay
 
     @staticmethod
     def _compact(name: str, square: Array) -> Array:

@@ -63,3 +63,8 @@ def recentre(coefficients: Array, z: Array, order: int) -> Array:
     return jnp.matmul(
         factor.astype(z.dtype) * evaluate(z, order)[quotient], coefficients, precision="highest"
     )
+
+
+def about(coefficients: Array, z: Array, order: int, unit: Array) -> Array:
+    """The inverse, for one polynomial (count,) in unscaled offsets from the point whose scaled basis is `z`."""
+    return recentre((coefficients / evaluate(unit, order))[:, None], -z, order)[:, 0]

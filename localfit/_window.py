@@ -13,9 +13,24 @@ class Window(NamedTuple):
 
     precision: Array  # 1/h: (d,) or, per target, (M, d)
     whitening: Array | None = None  # B⁻¹: (d, d)
+    span: Any = None  # a `Span`, by whose radius at each target the precision is still to be divided
+    stretch: Array | None = None  # (M, d) the gradient of that radius's logarithm, once it has been
 
     def astype(self, dtype: Any) -> "Window":
         return jax.tree.map(lambda array: array.astype(dtype), self)
+
+    def at(self, x: np.ndarray, slopes: bool = False) -> "Window":
+        """With any span turned into a bandwidth for each of these targets."""
+        if self.span is None:
+            return self
+        return Window(
+            self.precision / self.span.radius(x)[:, None], stretch=self.span.slopes(x) if slopes else None
+        )
+
+    @property
+    def typical(self) -> "Window":
+        """With any span turned into its bandwidth where the rows are dense."""
+        return self if self.span is None else Window(self.precision / self.span.least)
 
     def usable(self) -> Array:
         """False where a traced bandwidth was not positive, or was singular."""

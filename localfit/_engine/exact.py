@@ -18,6 +18,7 @@ from jax import lax
 from jax.sharding import Mesh
 
 from .. import _monomials as monomials
+from .._families import Family
 from .._kernels import CUTOFF, Weighting
 from .._staging import Array
 from .devices import AXIS
@@ -26,7 +27,7 @@ from .tiles import tile_sizes
 
 
 class Sources(NamedTuple):
-    """The data; for the exact engine, in a spatial order. Weights are at most 1, and 0 for padding."""
+    """The data; for the exact engine, in a spatial order. Weights of rows are at most 1, and 0 for padding."""
 
     x: Array  # (N, d)
     basis: Array  # (N, q)
@@ -44,6 +45,7 @@ class Targets(NamedTuple):
     group: Array  # (M,) −1 leaves nothing out
     live: Array  # (M,) False for padding
     influence: Array | None = None  # (M, terms) if it is known, y is summed against the equivalent kernel
+    coefficients: Array | None = None  # (M, terms) for a likelihood: α so far, about which it is expanded
 
 
 @jax.tree_util.register_dataclass
@@ -58,6 +60,7 @@ class Design:
     polynomial: bool = field(default=False, metadata={"static": True})  # Φ is the identity, or unused
     scattered: bool = field(default=False, metadata={"static": True})  # its targets are few and far between
     mesh: Mesh | None = field(default=None, metadata={"static": True})
+    family: Family | None = field(default=None, metadata={"static": True})  # None for least squares
 
     @property
     def unit(self) -> Array:
@@ -109,12 +112,12 @@ def kernel_sums(
     """
     sizes = tile_sizes(len(design.sources.x))
     tiles = _cut(design.sources, sizes.sources)
-    boxes = _bounds(tiles.x, tiles.weight)
+    boxes = _bounds(tiles.x, abs(tiles.weight))
     accuracy = _ACCURACY[precision.dtype.name]
 
     def least_decay(x: _Range, precision: Array) -> Array:
         gap = jnp.maximum(boxes[0].low - x.high[None], x.low[None] - boxes[0].high)
-        bound = design.kernel.least_decay(jnp.maximum(gap, 0) * precision[None])
+        bound = design.kernel.least_decay(jnp.maximum(gap, 0), precision)
         return jnp.where(boxes[1].high > 0, bound, jnp.inf)
 
     def quick(item: tuple[Targets, Array, Array, Array]) -> Sums:
@@ -192,6 +195,9 @@ def _sweep(
     """Sum over the near source tiles for one tile of targets."""
     x, precision, kernel = tile.x.T, precision.T, design.kernel
     times = partial(jnp.matmul, precision="highest")
+    if design.family is not None:
+        about = jax.vmap(partial(monomials.about, order=design.degree, unit=design.unit), out_axes=1)
+        predictor = about(tile.coefficients, (tile.basis - centre[None]) * design.unit[None])
 
     def pair(sources: Sources) -> tuple[Array, Array | None, Array | None]:
         weights = kernel.weights(sources.x, x, precision, shift)
@@ -200,6 +206,13 @@ def _sweep(
         if tile.influence is not None:
             equivalent = weights * times(powers[: tile.influence.shape[1]].T, tile.influence.T)
             return times(powers, weights), None, times(equivalent.T, sources.y)
+        if design.family is not None:
+            # The information takes the place of XᵀWX, and the score that of XᵀWy.
+            z = (sources.basis.T - centre[:, None]) * design.unit[:, None]
+            mean, variance = design.family.moments(times(monomials.evaluate(z, design.degree).T, predictor))
+            scores = times(powers[: len(predictor)], weights * (sources.y - mean))
+            moments = jnp.concatenate([times(powers, weights * variance), scores])
+            return moments, times(noisy, weights**2 * variance) if squares else None, None
         moments = times(jnp.concatenate([powers, responses]), weights)
         return moments, times(noisy, weights**2) if squares else None, None
 
@@ -253,7 +266,7 @@ def _heaviest(
         bound, least, basis = state
         nearest = bound.argmin()
         sources = jax.tree.map(lambda array: array[nearest], tiles)
-        decay = kernel.decay(sources.x, target.x.T, precision.T)[:, 0] - jnp.log(sources.weight)
+        decay = kernel.decay(sources.x, target.x.T, precision.T)[:, 0] - jnp.log(abs(sources.weight))
         decay = jnp.where(sources.group == target.group, jnp.inf, decay)
         row = decay.argmin()
         basis = jnp.where(decay[row] < least, sources.basis[row], basis)

@@ -9,8 +9,6 @@ from .._staging import column_range
 from .._window import Window
 from .lattice import Lattice
 
-MOST_COLUMNS = 3
-
 # Rough costs in nanoseconds on two CPU cores. Only their ratios matter.
 _PAIR, _SORTED_ROW, _SPREAD_VALUE, _THIN_TARGET = 0.9, 250.0, 1.5, 25_000.0
 
@@ -43,6 +41,13 @@ def nodes_per_bandwidth(
 def roughness(kernel: Weighting) -> float:
     """How many times the Gaussian's nodes per bandwidth this kernel needs."""
     return 1.0 if kernel.gaussian else 6 / min(kernel.radius, 3)
+
+
+def bulk_of(x: np.ndarray, extent: np.ndarray) -> np.ndarray:
+    """A box, (2, d), over all but stray rows."""
+    some = np.sort(sample(x, 2048), axis=0)
+    low, high = some[len(some) // 500], some[-1 - len(some) // 500]
+    return np.clip([low - (high - low) / 4, high + (high - low) / 4], *extent)
 
 
 def cover(low: np.ndarray, high: np.ndarray, density: np.ndarray) -> Lattice:

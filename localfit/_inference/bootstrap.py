@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .._smoother.local import Points
 from .._smoother.smoother import evaluate
+from .._smoother.target import Points
 from .._window import Window
 from .cells import pool
 from .linear import Correction
@@ -33,9 +33,9 @@ class Replica:
     @classmethod
     def of(cls, correction: Correction, noise: Noise, fineness: float) -> "Replica":
         """`fineness` is the number of cells to a standard deviation of the kernel."""
-        plain, (precision, whitening) = correction.plain, correction.plain.window[:2]
+        plain, (precision, whitening) = correction.plain, correction.plain.window.typical[:2]
         x = plain.rows.x if whitening is None else plain.rows.x @ whitening.T
-        cells = pool(x, precision * fineness * (1 if plain.gaussian else 3))
+        cells = pool(x, precision * fineness * (1 if plain.gaussian else 3), plain.categorical)
         weights = plain.weights / plain.weights.max()
         parts = weights**2 * noise.variance / plain.precisions
         total = cells.sum(parts)

@@ -1,10 +1,10 @@
 """Rows pooled into small cells, so that the work on the noise stops growing with the number of rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._smoother.local import Points
+from .._smoother.target import Points
 
 _ENOUGH = 4096
 """Up to this many rows are left as they are, and more are cut into at least about this many cells."""
@@ -47,13 +47,14 @@ def spread(x: np.ndarray) -> np.ndarray:
     return high - low if (high > low).all() else np.where(high > low, high - low, np.ptp(x, axis=0))
 
 
-def pool(x: np.ndarray, per_unit: np.ndarray | float = 0.0) -> Cells:
-    """Cut the columns evenly, with at least `per_unit` cells for each unit of a column."""
+def pool(x: np.ndarray, per_unit: np.ndarray | float, categorical: Any) -> Cells:
+    """Cut the columns evenly, with at least `per_unit` cells for each unit of a column, and one for each category."""
     if len(x) <= _ENOUGH:
         return Cells(np.arange(len(x)))
     width = spread(x)
     cuts = max(4.0, _ENOUGH ** (1 / max(1, int((width > 0).sum()))))
     density = np.where(width > 0, np.maximum(per_unit, cuts / np.where(width > 0, width, 1)), 0)
+    density = np.where(categorical, 1, density)
     index = np.zeros(len(x), np.int64)
     for column, cells in zip(x.T, density, strict=True):
         place = _renumber(np.floor((column - column.min()) * cells))

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .. import _monomials as monomials
-from .._smoother.local import Points, Status
 from .._smoother.smoother import Smoother, evaluate
+from .._smoother.target import Points, Status
 from .bootstrap import Replica, student_value
 from .linear import Correction
 from .noise import Level, Noise, estimate_noise

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,8 +12,8 @@ from scipy.linalg import norm
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
 from .._inputs.terms import MAX_TERMS
-from .._smoother.local import Points
 from .._smoother.smoother import Smoother
+from .._smoother.target import Points
 from .._window import Window
 
 Prepare = Callable[[Points, np.ndarray, np.ndarray, int, np.ndarray | None], Smoother]
@@ -32,6 +32,7 @@ class LinearSmoother(NamedTuple):
     polynomial: bool  # whether Φ is the identity
     gaussian: bool  # whether the bandwidth is the kernel's standard deviation, rather than its half-width
     copies: np.ndarray | float = 1.0  # how many identical rows each stands for; its weight is their sum
+    categorical: Any = False  # which columns hold the codes of categories
 
     @property
     def precisions(self) -> np.ndarray:
@@ -89,9 +90,20 @@ class Correction:
         return wanted @ coefficients, float(norm(residuals) / np.sqrt(max(len(y) - rank, 1)))
 
     def _terms(self, order: int) -> int:
-        x, basis = self.plain.rows[:2]
+        basis = self.plain.rows.basis
         own = 0 if self.plain.polynomial else monomials.count(basis.shape[1], self.plain.degree) - 1
-        return monomials.count(x.shape[1], order) + own
+        return monomials.count(len(self._numeric), order) + own + len(self._levels[0])
+
+    @cached_property
+    def _numeric(self) -> np.ndarray:
+        return np.flatnonzero(~np.broadcast_to(self.plain.categorical, self.plain.rows.x.shape[1]))
+
+    @cached_property
+    def _levels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The column and the code of each indicator. They remove the bias from borrowing across categories."""
+        x, columns = self.plain.rows.x, np.flatnonzero(self.plain.categorical)
+        pairs = np.array([(j, code) for j in columns for code in np.unique(x[:, j])[1:]], int).reshape(-1, 2)
+        return pairs[:, 0], pairs[:, 1]
 
     @cached_property
     def _some(self) -> np.ndarray:
@@ -107,16 +119,20 @@ class Correction:
         terms = self._with_terms(self._sample, order).basis
         terms = terms - terms.mean(0)
         terms /= np.maximum(np.linalg.norm(terms, axis=0), np.finfo(float).tiny)
-        own = terms[:, monomials.count(self._sample.x.shape[1], order) - 1 :]
+        own = terms[:, monomials.count(len(self._numeric), order) - 1 :]
         return bool(abs(terms - own @ np.linalg.lstsq(own, terms)[0]).max() > 1e-7)
 
     def _with_terms(self, points: Points, order: int) -> Points:
         count, columns = points.x.shape
-        identity = (
-            None if points.slopes is None else np.broadcast_to(np.eye(columns), (count, columns, columns))
-        )
+        numeric, (places, codes) = self._numeric, self._levels
+        identity = None if points.slopes is None else np.tile(np.eye(columns), (count, 1, 1))
+
+        def slopes(index: np.ndarray, factor: int) -> np.ndarray | None:
+            return None if identity is None else factor * identity[..., index]
+
         parts = [
-            _powers(points.x, identity, self._sample.x, order),
+            _powers(points.x[:, numeric], slopes(numeric, 1), self._sample.x[:, numeric], order),
+            ((points.x[:, places] == codes).astype(float), slopes(places, 0)),
             _powers(points.basis, points.slopes, self._sample.basis, self.plain.degree),
         ]
         return Points(points.x, *jax.tree.map(lambda *pair: np.concatenate(pair, axis=-1), *parts))
@@ -126,6 +142,8 @@ def _powers(
     values: np.ndarray, slopes: np.ndarray | None, sample: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The monomials of the columns, standardised by the sample, less the constant; and their slopes."""
+    if not (order and values.shape[1]):
+        return jax.tree.map(lambda array: array[..., :0], (values, slopes))
     middle, width = np.median(sample, axis=0), np.ptp(sample, axis=0)
     unit = 1 / np.where(width > 0, width, 1)
     padded = jax.tree.map(

@@ -7,8 +7,8 @@ the other rows want. The corrected fit is then biased too, just where its standa
 import numpy as np
 
 from .._engine.planning import sample
-from .._smoother.local import Status
 from .._smoother.smoother import evaluate
+from .._smoother.target import Status
 from .._window import Window
 from .linear import LinearSmoother
 
@@ -36,7 +36,8 @@ def narrowed(plain: LinearSmoother) -> Window:
     best = plain.window.precision
     least = first = loss(best)
     steps = np.where(np.eye(len(best), dtype=bool), _STEP, 1)
-    while True:
+    steps = steps[~np.broadcast_to(plain.categorical, len(best))]
+    while len(steps):
         losses = [loss(best * step) for step in steps]
         if not min(losses) < least - 0.1:
             break

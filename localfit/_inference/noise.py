@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._smoother.local import Points
 from .._smoother.smoother import Smoother, evaluate
+from .._smoother.target import Points
 from .._window import Window
 from .cells import Cells, pool, spread
 from .linear import Correction, Prepare
@@ -53,6 +53,7 @@ class Profile:
     squares: np.ndarray  # (n, k)
     freedom: np.ndarray
     window: Window
+    categorical: Any
 
     def at(self, x: np.ndarray) -> Level:
         """For the first column. Where data are thin the window grows, in a way that is continuous in x."""
@@ -82,8 +83,8 @@ class Profile:
         return np.fmax(means, np.minimum(evaluate(self._sloped, self._points(x), window).estimate, 4 * means))
 
     def _points(self, x: np.ndarray) -> Points:
-        """Columns along which σ is constant are zeroed, and so drop out of the line."""
-        varying = self.window.precision > 0
+        """Categories, and columns along which σ is constant, are zeroed, and so drop out of the line."""
+        varying = (self.window.precision > 0) & ~np.asarray(self.categorical)
         return Points(x, x if varying.all() else x * varying)
 
     @cached_property
@@ -109,17 +110,23 @@ class Noise(NamedTuple):
 def estimate_noise(correction: Correction, equal_variance: bool) -> Noise:
     """The noise that the corrected fit leaves."""
     plain = correction.plain
-    return noise_from(partial(_residuals, correction), plain.rows.x, plain.prepare, equal_variance)
+    return noise_from(
+        partial(_residuals, correction), plain.rows.x, plain.prepare, equal_variance, plain.categorical
+    )
 
 
 def noise_from(
-    left: Callable[[np.ndarray], Residuals], x: np.ndarray, prepare: Prepare, equal_variance: bool
+    left: Callable[[np.ndarray], Residuals],
+    x: np.ndarray,
+    prepare: Prepare,
+    equal_variance: bool,
+    categorical: Any = False,
 ) -> Noise:
     """Smooth the squared residuals, with a bandwidth of their own: σ may vary where m is flat.
 
     `left` gives the residuals at the rows that it is asked for.
     """
-    member = pool(x).member
+    member = pool(x, 0, categorical).member
     chosen = Cells(member).sample(_PER_CELL)
     residuals, freedom, purity = left(chosen)
     peak = abs(residuals).max()
@@ -131,7 +138,9 @@ def noise_from(
     window = Window(np.zeros(x.shape[1]))
     if not equal_variance:
         window = _select(prepare, centres, cells.mean(abs(residuals), weights), mass, spread(x))
-    profile = Profile(prepare, centres.x, cells.mean(residuals**2, weights)[:, None], mass, window)
+    profile = Profile(
+        prepare, centres.x, cells.mean(residuals**2, weights)[:, None], mass, window, categorical
+    )
 
     level = profile.at(centres.x)
     variance, share = level.variance[cells.member], np.minimum(freedom / level.mass[cells.member], 0.9)

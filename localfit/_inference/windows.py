@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .._smoother.local import Fit, Points, Status
 from .._smoother.smoother import Smoother, evaluate
+from .._smoother.target import Fit, Points, Status
 from .._window import Window
 
 _LEAST_WEIGHT = {"float64": 2e-4, "float32": 0.03}

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._smoother.local import Window
 from .._staging import Array, namespace, traced
+from .._window import Window
 from .arrays import numbers
 
 

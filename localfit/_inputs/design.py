@@ -1,12 +1,14 @@
 """From checked data and the user's basis, degree and kernel to a smoother."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._smoother.local import Window
+from .._families import Family
 from .._smoother.planned import Plan
 from .._smoother.smoother import Engine, Points, Smoother, prepare
+from .._window import Window
 from .arrays import Data
 from .kernel import checked_kernel
 from .terms import basis_values, check_terms
@@ -20,14 +22,18 @@ def prepared(
     dtype: np.dtype,
     window: Window | None,
     engine: Engine | Plan,
+    orders: Sequence[bool | None] = (),
+    family: Family | None = None,
 ) -> tuple[Points, Smoother]:
     """The rows of X with Φ, and their smoother. `window` is the bandwidth if it is known."""
     check_terms(basis, degree, data.x)
-    weighting = checked_kernel(kernel, data.x.shape[1], dtype)
+    weighting = checked_kernel(kernel, orders or [None] * data.x.shape[1], dtype)
     if not weighting.continuous and (isinstance(engine, Plan) or engine.method == "lattice"):
         raise ValueError(
             "the lattice cannot estimate its error for the uniform kernel, or for a kernel given as a function:"
             " use the exact engine"
         )
     points = Points(data.x, basis_values(basis, data.x, "rows of X"))
-    return points, prepare(points, data.y, data.weights, weighting, int(degree), dtype, window, engine=engine)
+    return points, prepare(
+        points, data.y, data.weights, weighting, int(degree), dtype, window, None, engine, family
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from .._engine.devices import AXIS
-from .._engine.planning import MOST_COLUMNS
+from .._kernels import MOST_COLUMNS
 from .._smoother.planned import Plan
 from .._smoother.smoother import EXACT, Engine
 from .arrays import Data

@@ -1,14 +1,15 @@
 """The `kernel` argument."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._kernels import NAMES, Formula, Kernel, Weighting
+from .._kernels import NAMES, ORDERED, Formula, Kernel, Weighting
 from .._staging import Array, fetch, traced
 from .terms import blaming, function_name
 
@@ -20,9 +21,19 @@ def as_kernel(kernel: Any) -> Kernel:
     return kernel if isinstance(kernel, Kernel) else Kernel(kernel)
 
 
-def checked_kernel(kernel: Any, columns: int, dtype: np.dtype) -> Weighting:
-    """The kernel as the engines take it. A function is traced now, which fixes what it reads."""
+def checked_kernel(kernel: Any, orders: Sequence[bool | None], dtype: np.dtype) -> Weighting:
+    """The kernel as the engines take it. `orders` says of each column of categories whether it is ordered."""
     kernel = as_kernel(kernel)
+    if kernel.ordered not in ORDERED:
+        raise ValueError(
+            f"the kernel's ordered must be {' or '.join(map(repr, ORDERED))}, got {kernel.ordered!r}"
+        )
+    kinds = tuple({None: None, False: "unordered", True: kernel.ordered}[order] for order in orders)
+    return replace(_numeric(kernel, max(kinds.count(None), 1), dtype), categories=kinds if any(kinds) else ())
+
+
+def _numeric(kernel: Kernel, columns: int, dtype: np.dtype) -> Weighting:
+    """A function is traced now, which fixes what it reads."""
     shape = kernel.shape
     if isinstance(shape, str) and shape in NAMES:
         if kernel.radius != math.inf:

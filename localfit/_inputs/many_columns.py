@@ -18,6 +18,11 @@ def read_many_columns(caller: str, X: Any, y: Any, weights: Any, missing: str) -
     rows, columns = sample.used.x.shape
     if len(sample.responses) > 1:
         raise ValueError(f"lf.{caller} takes one response, got {len(sample.responses)}: call it for each")
+    if sample.columns.categorical.any():
+        label = sample.columns.labels[sample.columns.categorical.argmax()]
+        raise ValueError(
+            f"lf.{caller} takes no categories, and column {label!r} holds them: code it as 0/1 columns"
+        )
     if rows < FEWEST_ROWS:
         raise ValueError(f"lf.{caller} needs at least {FEWEST_ROWS} rows, got {rows}")
     if columns > MOST_COLUMNS or rows * columns > MOST_VALUES:

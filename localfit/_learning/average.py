@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._smoother.local import Fit
+from .._smoother.target import Fit
 from .._staging import Array
 from .lesson import Lesson
 from .stage import Candidate, Change, Response, Stage

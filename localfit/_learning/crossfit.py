@@ -19,7 +19,8 @@ from .._selection.criteria import Problem, Scoring, pose, totals
 from .._selection.descent import Box, descend
 from .._selection.scan import Effort, effort_for, scan
 from .._selection.space import bandwidth_at, box_of, window_at, with_shears
-from .._smoother.local import Care, Fit, Status, fit_targets
+from .._smoother.local import Care, fit_targets
+from .._smoother.target import Fit, Status
 from .._staging import Array, column_range, detach, namespace
 from .._window import Window
 

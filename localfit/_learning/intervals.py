@@ -13,7 +13,7 @@ import numpy as np
 from .._inference.limits import Limits, Request, margins
 from .._inference.noise import Noise, noise_from, standardised
 from .._inference.tails import error_table
-from .._smoother.local import Points
+from .._smoother.target import Points
 from .probes import Probed, batch_size, signs
 from .stage import Change
 

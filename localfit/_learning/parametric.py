@@ -42,6 +42,15 @@ def parameters(basis: Any) -> np.ndarray:
     return np.concatenate([[], *(np.ravel(leaf) for leaf in leaves if _tunable(leaf))])
 
 
+def with_parameters(basis: Any, values: np.ndarray) -> Any:
+    """The inverse of `parameters`."""
+    leaves, tree = jax.tree.flatten(basis)
+    parts = iter(np.split(values, np.cumsum([np.size(leaf) for leaf in leaves if _tunable(leaf)])))
+    return tree.unflatten(
+        [next(parts).reshape(np.shape(leaf)) if _tunable(leaf) else leaf for leaf in leaves]
+    )
+
+
 class Family:
     """The bases like a given one, by their parameters' offsets from it in units of the search."""
 

@@ -95,7 +95,8 @@ class Batch(Sequence[Any]):
             for i, (x, _) in targets.items():
                 state = self._models[i]._state
                 if (
-                    isinstance(state, LocalState)
+                    type(state) is LocalState
+                    and state.window.span is None
                     and not (state.per_response or state.training.smoother.large)
                     and len(x)
                     and np.isfinite(x).all()

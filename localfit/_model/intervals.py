@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._families import Family
 from .._inference.limits import KINDS, Limits, Request
 from .._inputs.arrays import numbers
-from .._smoother.local import Status
+from .._smoother.target import Status
 from .state import Limiting, State
 
 _MOST_DRAWS = 1_000_000
@@ -82,6 +83,16 @@ def checked_precision(weights: Any, kind: str, targets: int) -> np.ndarray:
     return np.broadcast_to(values, (targets,))
 
 
+def on_scale_of_y(interval: Interval, family: Family, dispersion: float) -> Interval:
+    """From the link's scale. The limits are mapped, so they stay within the range of the mean."""
+    (estimate, variance), (corrected, slope) = map(family.moments, (interval.estimate, interval.corrected))
+    lower, upper = (family.moments(end)[0] for end in (interval.lower, interval.upper))
+    sigma = dispersion * np.sqrt(variance)
+    return Interval(
+        estimate, estimate - corrected, corrected, interval.se * slope, lower, upper, sigma, interval.status
+    )
+
+
 class Intervals:
     """The intervals of a fit. It keeps the estimates of the noise between calls."""
 
@@ -95,6 +106,8 @@ class Intervals:
 
         With `only`, the other responses' limits are left as NaN.
         """
+        if reason := self.state.refusal(request.kind):
+            raise ValueError(f"kind={request.kind!r} is not available: {reason}")
         fit = self.state.at_targets(x, gradient)
         estimate = np.asarray(fit.gradient if gradient else fit.estimate)
         status = np.broadcast_to(fit.status, fit.estimate.shape)

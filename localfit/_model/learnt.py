@@ -15,9 +15,9 @@ from .._learning.prefit import Prefit
 from .._learning.probes import Probed
 from .._learning.stage import Stage
 from .._selection.criteria import root_ratio
-from .._smoother.local import Fit
+from .._smoother.target import Fit
 from .local import Trained, Training
-from .state import at_known, for_copies
+from .state import at_known, for_copies, trace
 from .summary import listed_numbers
 
 
@@ -39,23 +39,22 @@ class Compared(NamedTuple):
     basis: Any
 
 
+def lesson_of(training: Training, folds: int | None, groups: Any) -> Lesson:
+    """Copies of a row are merged first, or each would vouch for the noise in the other."""
+    (x, y, weights), (kept, places) = training.data[:3], training.distinct
+    if len(kept) < FEWEST_ROWS:
+        raise ValueError(f"learning a basis takes at least {FEWEST_ROWS} distinct rows, got {len(kept)}")
+    codes = None if groups is None else np.unique(groups, return_inverse=True)[1].astype(np.int32)
+    weights = np.bincount(places, weights)
+    return Lesson(x[kept], y[kept, 0], weights, codes, min(folds or FOLDS, len(kept)), training.prepare_like)
+
+
 @dataclass(frozen=True)
 class LearntState(Trained):
     """What a procedure learnt from the training data, and the procedure, to cross-validate it."""
 
     procedure: Procedure
     average: Average
-
-    @classmethod
-    def of(cls, training: Training, procedure: Procedure, folds: int | None, groups: Any) -> "LearntState":
-        """Learn. Copies of a row are merged first, or each would vouch for the noise in the other."""
-        (x, y, weights), (kept, places) = training.data[:3], training.distinct
-        x, y, weights = x[kept], y[kept], np.bincount(places, weights)
-        if len(x) < FEWEST_ROWS:
-            raise ValueError(f"learning a basis takes at least {FEWEST_ROWS} distinct rows, got {len(x)}")
-        codes = None if groups is None else np.unique(groups, return_inverse=True)[1].astype(np.int32)
-        lesson = Lesson(x, y[:, 0], weights, codes, min(folds or FOLDS, len(x)), training.prepare_like)
-        return cls(training, procedure, procedure(lesson))
 
     @property
     def leader(self) -> Stage:
@@ -90,6 +89,9 @@ class LearntState(Trained):
             leverage, variance = self._probed.diagonals
             fit = fit._replace(leverage=leverage, variance=variance)
         return for_copies(fit, self.training.distinct[1], self.training.data.weights.max() / weights.max())
+
+    def edf(self) -> np.ndarray:
+        return trace(self.at_rows("variance").leverage, self.training.data.weights)
 
     def cv_error(self) -> np.ndarray:
         """Each fold is predicted by the whole procedure, searches included, run again without it.

@@ -1,26 +1,28 @@
 """The frozen state of a plain local fit: what the model asks for estimates, variances and gradients."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from .._families import Family
 from .._inference.limits import Inference
 from .._inference.linear import Correction, LinearSmoother
 from .._inference.narrowing import narrowed
 from .._inputs.arrays import Data
 from .._inputs.terms import Basis, basis_values, function_name, target_points
 from .._selection.copies import merge_copies
-from .._selection.criteria import Scoring, pose
+from .._selection.criteria import Scoring
+from .._selection.direct import Scorer
 from .._selection.parts import score_large
-from .._selection.space import Selection
-from .._selection.survey import survey
-from .._smoother.local import Fit, Status, Window
 from .._smoother.smoother import Points, Smoother, by_response, fit_by_response, prepare
+from .._smoother.target import Fit, Status
 from .._smoother.widening import evaluate_widening
-from .state import with_response_axis
+from .._window import Window
+from .state import noise_level, trace, with_response_axis
 
 _PROBES = 16
 
@@ -30,6 +32,7 @@ class Validation(NamedTuple):
 
     smoother: Smoother  # with each set of copied rows merged into one
     scoring: Scoring
+    rows: Points
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,16 @@ class Training:
         """Leaving out a merged row leaves out all its copies, and GCV and AIC count it once."""
         kept, places = self.distinct
         if len(kept) == len(places):
-            return Validation(self.smoother, self.scoring)
+            return Validation(self.smoother, self.scoring, self.rows)
         y, weights = self.data.y[kept], np.bincount(places, self.data.weights)
-        merged = self.prepare_like(self.rows.take(kept), y, weights)
+        merged = self.prepare_like(self.rows.take(kept), y, weights, family=self.smoother.data.family)
         groups = None if self.scoring.groups is None else self.scoring.groups[kept]
-        return Validation(merged, self.scoring._replace(groups=groups))
+        return Validation(merged, self.scoring._replace(groups=groups), self.rows.take(kept))
+
+    def reweighted(self, factors: np.ndarray) -> "Training":
+        """With each row's weight multiplied, perhaps by 0."""
+        data = self.data._replace(weights=self.data.weights * factors)
+        return replace(self, data=data, smoother=self.prepare_like(self.rows, data.y, data.weights))
 
     def prepare_like(
         self,
@@ -66,12 +74,22 @@ class Training:
         weights: np.ndarray,
         degree: int | None = None,
         variance: np.ndarray | None = None,
+        family: Family | None = None,
     ) -> Smoother:
         """A smoother of other data, terms or noise, with this one's kernel, precision and engine."""
         design = self.smoother.data
         degree = design.degree if degree is None else degree
         return prepare(
-            rows, y, weights, design.kernel, degree, self.smoother.dtype, None, variance, self.smoother.engine
+            rows,
+            y,
+            weights,
+            design.kernel,
+            degree,
+            self.smoother.dtype,
+            None,
+            variance,
+            self.smoother.engine,
+            family,
         )
 
     def check_basis(self) -> None:
@@ -89,7 +107,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Trained:
+class Trained(ABC):
     """What all states that hold a `Training` share."""
 
     training: Training
@@ -103,6 +121,16 @@ class Trained:
         kept, places = self.training.distinct
         return len(places) - len(kept)
 
+    @abstractmethod
+    def at_rows(self, extra: str | None = None) -> Fit: ...
+
+    def sigma(self) -> np.ndarray:
+        fit, (_, y, weights, _) = self.at_rows("variance"), self.training.data
+        return noise_level(y - fit.estimate, weights, fit, weights)
+
+    def refusal(self, kind: str) -> str | None:
+        return None
+
     def points(self, x: np.ndarray, gradient: bool) -> Points:
         self.training.check_basis()
         return target_points(self.training.basis, x, self.training.rows.x[:1], slopes=gradient)
@@ -110,17 +138,25 @@ class Trained:
 
 @dataclass(frozen=True)
 class LocalState(Trained):
-    """Training data with its bandwidth, and the search that found it if there was one."""
+    """Training data with its bandwidth."""
 
     window: Window
     per_response: bool
-    selection: Selection | None
+    selected: bool
+    score: np.ndarray | None  # the cross-validated error, if the search has given it
 
     def at_targets(self, x: np.ndarray, gradient: bool = False) -> Fit:
         return self._at(self.points(x, gradient), None)
 
     def at_rows(self, extra: str | None = None) -> Fit:
-        return self._at(self.training.rows, extra)
+        return self._own if extra is None else self._at(self.training.rows, extra)
+
+    def edf(self) -> np.ndarray:
+        return trace(self._own.leverage, self.training.data.weights)
+
+    @cached_property
+    def _own(self) -> Fit:
+        return self._at(self.training.rows, None)
 
     def _at(self, points: Points, extra: str | None) -> Fit:
         def part(smoother: Smoother, window: Window) -> Fit:
@@ -138,49 +174,46 @@ class LocalState(Trained):
 
     def cv_error(self) -> np.ndarray:
         """The cross-validated RSE of each response, over the rows that are not isolated."""
-        # The search of large data scores a sample of its rows.
-        if (
-            self.selection is not None
-            and self.training.scoring.criterion == "cv"
-            and not self.training.smoother.large
-        ):
-            return np.ravel(self.selection.score)
+        if self.score is not None:
+            return np.ravel(self.score)
         validation = self.training.validation
-        sources, scoring = validation.smoother.data.sources, validation.scoring._replace(criterion="cv")
-        scored = survey(sources.x, sources.weight).scored
+        scoring = validation.scoring._replace(criterion="cv")
 
         def score(smoother: Smoother, window: Window) -> np.ndarray:
-            window = window.astype(smoother.dtype)
-            if smoother.large:
-                return score_large(smoother, scoring, scored, window)
-            problem = pose(smoother, scoring, smoother.layout.arrange(scored))
-            return problem.score(problem.errors(window))
+            scorer = Scorer(smoother, scoring, validation.rows)
+            if smoother.large and window.span is None and smoother.data.family is None:
+                return score_large(smoother, scoring, scorer.scored, window.astype(smoother.dtype))
+            return scorer(window)
 
         if self.per_response:
             return by_response(score, validation.smoother, self.window)[:, 0]
         return score(validation.smoother, self.window)
 
     def inferences(self, equal_variance: bool) -> list[Inference]:
-        return [Inference(each, equal_variance, self.selection is not None) for each in self._corrections]
+        return [Inference(each, equal_variance, self.selected) for each in self._corrections]
+
+    def working(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
+        """y and weights whose least-squares fit this is, to first order; and the weights over the precisions."""
+        return self.training.data.y, self.training.data.weights, 1.0
 
     @cached_property
     def _corrections(self) -> list[Correction]:
         """Copies of a row are merged, since they tell no more than the row."""
         training, design, (kept, places) = self.training, self.training.smoother.data, self.training.distinct
-        rows, weights, corrections = training.rows.take(kept), np.bincount(places, training.data.weights), []
-        for j, y in enumerate(training.data.y[kept].T):
+        (responses, weights, excess), corrections = self.working(), []
+        for j, y in enumerate(responses[kept].T):
             plain = LinearSmoother(
-                rows,
+                training.rows.take(kept),
                 y,
-                weights,
+                np.bincount(places, weights),
                 jax.tree.map(lambda array, j=j: array[j], self.window) if self.per_response else self.window,
                 design.degree,
                 training.prepare_like,
                 polynomial=training.basis is None,
                 gaussian=design.kernel.gaussian,
-                copies=np.bincount(places),
+                copies=np.bincount(places, np.broadcast_to(excess, places.shape)),
+                categorical=design.kernel.categorical,
             )
-            corrections.append(
-                Correction(plain._replace(window=narrowed(plain)) if self.selection else plain)
-            )
+            narrow = self.selected and design.family is None
+            corrections.append(Correction(plain._replace(window=narrowed(plain)) if narrow else plain))
         return corrections

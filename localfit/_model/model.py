@@ -1,5 +1,6 @@
 """The fitted model."""
 
+import os
 import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from .._inference.limits import KINDS
+from .._inference.limits import KINDS, Request
 from .._inputs.sample import Sample
 from .._selection.search import Selection
-from .._smoother.local import Fit, Status
-from .intervals import Interval, Intervals, checked_precision, checked_request
+from .._smoother.target import Fit, Status
+from .intervals import Interval, Intervals, checked_precision, checked_request, on_scale_of_y
 from .learnt import Compared, LearntState
+from .robust import RobustState
 from .state import State
 from .summary import Settings, Summary, summarise
 
@@ -39,7 +41,7 @@ class Model:
     """A local regression, as returned by `fit`. Results are NumPy arrays, computed when first asked for.
 
     Attributes:
-        bandwidth: As it was given, or as selected: shape (d,), (d, d), or a `PerResponse`.
+        bandwidth: As it was given, or as selected: shape (d,), (d, d), or a `PerResponse`. None with a span.
         selection: The search's score, convergence and path; None if the bandwidth was given or the basis
             was learnt.
     """
@@ -49,6 +51,21 @@ class Model:
     _state: State
     _sample: Sample
     _settings: Settings
+    _origin: Any  # the job and what it found, to save
+
+    @property
+    def span(self) -> float | None:
+        """As it was given or selected; None for a fit with a bandwidth."""
+        return self._settings.span
+
+    @property
+    def robustness(self) -> np.ndarray | None:
+        """For a robust fit, the factor from 0 to 1 on each input row's weight; NaN for rows not in use."""
+        if not isinstance(self._state, RobustState):
+            return None
+        factors = np.full(len(self._sample.in_use), np.nan)
+        factors[self._sample.in_use] = self._state.robustness
+        return factors
 
     @property
     def basis(self) -> Any:
@@ -60,20 +77,27 @@ class Model:
         """The fits that `basis="auto"` compared, with their scores and weights; else empty."""
         return self._state.candidates if isinstance(self._state, LearntState) else ()
 
-    def predict(self, targets: Any) -> np.ndarray:
+    def predict(self, targets: Any, *, link: bool = False) -> np.ndarray:
         """The estimate at each target: shape (m,), or (m, k) for several responses; NaN if it is missing.
 
         A window that does not determine its estimate is widened, with one `WindowWarning` for the call.
+        With a `family` this is the mean of y, or with `link` its logit or logarithm.
         """
         fit, shape = self._at(targets)
         _warn(fit.status, "targets", "model.status(targets)")
-        return self._shaped(fit.estimate, shape)
+        return self._shaped(self._scaled(fit, link).estimate, shape)
 
-    def gradient(self, targets: Any) -> np.ndarray:
-        """The gradient of the fitted surface, by autodiff: shape (m, d) or (m, d, k); per day for times."""
+    def gradient(self, targets: Any, *, link: bool = False) -> np.ndarray:
+        """The gradient of the fitted surface, by autodiff: shape (m, d) or (m, d, k).
+
+        It is per day for times, and NaN for categories.
+        """
         fit, shape = self._at(targets, gradient=True)
         _warn(fit.status, "targets", "model.status(targets, gradient=True)")
-        return self._shaped(fit.gradient, (*shape, len(self._sample.columns.origins)))
+        slopes = np.where(
+            self._sample.columns.categorical[:, None], np.nan, np.asarray(self._scaled(fit, link).gradient)
+        )
+        return self._shaped(slopes, (*shape, slopes.shape[1]))
 
     def interval(
         self,
@@ -82,6 +106,7 @@ class Model:
         kind: str = "pointwise",
         *,
         gradient: bool = False,
+        link: bool = False,
         equal_variance: bool = False,
         weights: Any = None,
         draws: int | None = None,
@@ -95,6 +120,7 @@ class Model:
             kind: "pointwise" for each target by itself, "uniform" for all of them at once, or "prediction"
                 for a new y at each.
             gradient: Give everything for the gradient instead.
+            link: With a `family`, stay on the link's scale, where the limits are found, and do not map them.
             equal_variance: Take σ as constant, rather than estimate how it varies with x.
             weights: Of the new observations, on the scale of the fit's; by default the mean of those.
             draws: Bootstrap draws for a uniform band; by default 400, and more above level 0.975.
@@ -114,8 +140,14 @@ class Model:
         if weights is not None:
             precision = checked_precision(weights, kind, len(x)) / self._sample.used.weights.mean()
             request = request._replace(precision=precision)
-        with host_precision():
-            *values, sigma, status = self._intervals.at(x, request, bool(gradient), bool(equal_variance))
+        if gradient and self._settings.family and not link:
+            raise ValueError(
+                "with a family, the gradient has intervals on the link's scale only: pass link=True"
+            )
+        options = {"gradient": bool(gradient), "equal_variance": bool(equal_variance)}
+        *values, sigma, status = self._limits(x, request, link, **options)
+        if gradient:
+            values = [np.where(self._sample.columns.categorical[:, None], np.nan, array) for array in values]
         _warn(status, "targets", "The result's status")
         full = (*shape, x.shape[1]) if gradient else shape
         shaped = [self._shaped(array, full) for array in values]
@@ -148,7 +180,7 @@ class Model:
     def fitted(self) -> np.ndarray:
         """The estimate at each input row; NaN for rows that were dropped as missing."""
         _warn(self._own.status, "rows", "model.status()", stacklevel=4)
-        return self._shaped(self._own.estimate.copy(), (len(self._sample.data.x),))
+        return self._shaped(self._scaled(self._own).estimate.copy(), (len(self._sample.data.x),))
 
     @property
     def residuals(self) -> np.ndarray:
@@ -157,32 +189,28 @@ class Model:
 
     @cached_property
     def cv_error(self) -> Any:
-        """The cross-validated RSE at this bandwidth, with isolated rows unscored and copies left out together."""
+        """The cross-validated RSE at this bandwidth, with isolated rows unscored and copies left out together.
+
+        With a `family` it is the root of the cross-validated deviance over that of a constant.
+        """
         with host_precision():
             return self._shaped(self._state.cv_error(), ())
 
     @cached_property
     def edf(self) -> Any:
         """The effective degrees of freedom: the trace of the matrix S that maps y to the fitted values."""
-        if isinstance(self._state, LearntState):
-            with host_precision():
-                leverage = self._state.at_rows("variance").leverage
-        else:
-            leverage = self._own.leverage[self._sample.in_use]
-        return self._shaped(self._weighted_sum(leverage, self._sample.data.weights.max()), ())
+        with host_precision():
+            return self._shaped(self._for_each(self._state.edf()), ())
 
     @cached_property
     def sigma(self) -> Any:
         """The noise's standard deviation at a row of average weight: √(RSS / (n − 2 tr S + tr SᵀS)).
 
-        It is NaN if the fit interpolates, and so leaves no degrees of freedom.
+        It is NaN if the fit interpolates, and so leaves no degrees of freedom. With a `family` it is the root of
+        the dispersion.
         """
         with host_precision():
-            fit = self._state.at_rows("variance")
-        weights, residuals = self._sample.used.weights, self._sample.used.y - fit.estimate
-        freedom = len(weights) - self._weighted_sum(2 * fit.leverage - fit.variance, weights.max())
-        freedom[freedom < np.sqrt(np.finfo(fit.leverage.dtype).eps) * len(weights)] = np.nan
-        return self._shaped(np.sqrt(self._weighted_sum(residuals**2, weights.mean()) / freedom), ())
+            return self._shaped(self._state.sigma(), ())
 
     def summary(self) -> Summary:
         """The settings and the quality of the fit, as a table for a terminal or a notebook."""
@@ -211,7 +239,7 @@ class Model:
 
         def surface(x: np.ndarray) -> np.ndarray:
             with host_precision():
-                return self._state.at_targets(x).estimate[:, response]
+                return self._scaled(self._state.at_targets(x)).estimate[:, response]
 
         used, label = self._sample.used, self._sample.responses[response]
         if band == "auto":
@@ -223,14 +251,24 @@ class Model:
         request = checked_request(level, band or "pointwise", False, None, 0)
 
         def limits(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            with host_precision():
-                result = self._intervals.at(x, request, gradient=False, equal_variance=False, only=response)
+            result = self._limits(x, request, gradient=False, equal_variance=False, only=response)
             # A window that had to be widened has a bias that its limits do not allow for.
             hidden = np.where(result.status[:, response] == Status.OK, 0, np.nan)
             return result.lower[:, response] + hidden, result.upper[:, response] + hidden
 
         shown = None if band is None else Band(limits, f"{100 * level:g}% {band} band")
         return plot_fit(ax, used.x, used.y[:, response], surface, self._sample.columns, label, shown)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, with its data, to one file that `load` opens. The file holds no code and no pickle."""
+        from .._saving.models import save  # Saving builds models, so it stands above them.
+
+        save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .._saving.models import pickled
+
+        return pickled(self)
 
     def __repr__(self) -> str:
         return str(summarise(self._sample, self._settings))
@@ -255,10 +293,24 @@ class Model:
         places = np.argsort(np.argsort(~self._sample.in_use, kind="stable"))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[places], fit, rest)
 
-    def _weighted_sum(self, values: np.ndarray, unit: float) -> np.ndarray:
-        """Over the rows in use, for each response."""
-        total = (self._sample.used.weights / unit) @ values
-        return np.broadcast_to(total, self._sample.data.y.shape[1:]).copy()
+    def _for_each(self, values: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(values, self._sample.data.y.shape[1:]).copy()
+
+    def _scaled(self, fit: Fit, link: bool = False) -> Fit:
+        """A likelihood's fit on the scale of y, unless the link's is wanted."""
+        if (family := self._settings.family) is None or link:
+            return fit
+        mean, slope = family.moments(fit.estimate)
+        return fit._replace(
+            estimate=mean, gradient=None if fit.gradient is None else fit.gradient * slope[:, None]
+        )
+
+    def _limits(self, x: np.ndarray, request: Request, link: bool = False, **options: Any) -> Interval:
+        with host_precision():
+            interval = self._intervals.at(x, request, **options)
+        if (family := self._settings.family) is None or link:
+            return interval
+        return on_scale_of_y(interval, family, self.sigma)
 
     def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
         return values.reshape(shape + self._sample.data.response_shape).astype(self._state.dtype, copy=False)[
@@ -267,12 +319,20 @@ class Model:
 
 
 def _warn(status: np.ndarray, noun: str, marks: str, stacklevel: int = 3) -> None:
-    widened, reduced = ((status == code).any(1).sum() for code in (Status.WIDENED, Status.REDUCED))
+    widened, reduced, separated = ((status == code).any(1).sum() for code in list(Status)[Status.WIDENED :])
+    sentences = []
     if widened or reduced:
-        fewer = f" No width would do for {reduced}, which got a fit with fewer terms." if reduced else ""
-        warnings.warn(
+        sentences.append(
             f"{widened + reduced} of {len(status)} {noun} had too little data within the bandwidth, so their windows"
-            f" were widened.{fewer} {marks} marks them. Use a larger bandwidth, or stay within the data.",
-            WindowWarning,
-            stacklevel=stacklevel,
+            " were widened."
         )
+    if reduced:
+        sentences.append(f"No width would do for {reduced}, which got a fit with fewer terms.")
+    if separated:
+        sentences.append(
+            f"At {separated} of {len(status)} {noun} the outcomes within the bandwidth are separated, so the"
+            " likelihood has no maximum and a local mean stands in."
+        )
+    if sentences:
+        advice = f"{marks} marks them. Use a larger bandwidth, or stay within the data."
+        warnings.warn(" ".join([*sentences, advice]), WindowWarning, stacklevel=stacklevel)

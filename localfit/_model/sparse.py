@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._selection.criteria import root_ratio
-from .._smoother.local import Fit, Points
+from .._smoother.target import Fit, Points
 from .._sparse.limits import PartialInference
 from .._sparse.partial import PartialFit
 from .._sparse.roles import Evidence
 from .._sparse.structure import Term
 from .model import Model, host_precision
-from .state import at_known, for_copies
+from .state import at_known, for_copies, noise_level, trace
 from .summary import Summary, Table
 
 
@@ -49,6 +49,16 @@ class SparseState:
     def at_rows(self, extra: str | None = None) -> Fit:
         unit = self.weights.max() / self.fit.rows.weights.max()
         return for_copies(self.fit.at(self.fit.rows.z, extra=extra), self.merged, unit)
+
+    def edf(self) -> np.ndarray:
+        return trace(self.at_rows().leverage, self.weights)
+
+    def sigma(self) -> np.ndarray:
+        fit = self.at_rows("variance")
+        return noise_level(self.fit.rows.y[self.merged, None] - fit.estimate, self.weights, fit, self.weights)
+
+    def refusal(self, kind: str) -> str | None:
+        return None
 
     def cv_error(self) -> np.ndarray:
         """Each row is left out of the fit, but not of the search for roles and bandwidths."""

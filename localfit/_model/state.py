@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from .._inference.limits import Limits, Request
-from .._smoother.local import Fit, Points, Status
+from .._smoother.target import Fit, Points, Status
 
 
 class Limiting(Protocol):
@@ -32,6 +32,15 @@ class State(Protocol):
     def at_rows(self, extra: str | None = None) -> Fit:
         """Fit at the training rows."""
 
+    def edf(self) -> np.ndarray:
+        """The effective degrees of freedom of each response."""
+
+    def sigma(self) -> np.ndarray:
+        """The noise's standard deviation at a row of average weight."""
+
+    def refusal(self, kind: str) -> str | None:
+        """Why this fit has no intervals of this kind, if it has none."""
+
     def cv_error(self) -> np.ndarray:
         """The cross-validated score of each response."""
 
@@ -40,6 +49,18 @@ class State(Protocol):
 
     def points(self, x: np.ndarray, gradient: bool) -> Points:
         """Finite targets as those take them."""
+
+
+def trace(diagonal: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """From entries that are stated for a row of the greatest weight."""
+    return weights / weights.max() @ diagonal
+
+
+def noise_level(residuals: np.ndarray, weights: np.ndarray, fit: Fit, used: np.ndarray) -> np.ndarray:
+    """√(RSS / (n − 2 tr S + tr SᵀS)), or NaN if the fit interpolates. `used` are the weights in S."""
+    freedom = len(weights) - trace(2 * fit.leverage - fit.variance, used)
+    freedom[freedom < np.sqrt(np.finfo(fit.leverage.dtype).eps) * len(weights)] = np.nan
+    return np.sqrt(weights / weights.mean() @ residuals**2 / freedom)
 
 
 def with_response_axis(fit: Fit) -> Fit:

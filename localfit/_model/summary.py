@@ -6,16 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._families import Family
 from .._inputs.bandwidth import PerResponse
 from .._inputs.columns import Columns
 from .._inputs.sample import Sample
 from .._inputs.terms import Basis, function_name
+from .._inputs.times import duration_text
 from .._kernels import Kernel
 from .._selection.space import Selection
-from .._smoother.local import Status
+from .._smoother.target import Status
 
 _SHOWN = 6
 """Responses listed before the rest are elided."""
+
+_MARKS = {
+    Status.WIDENED: "had their window widened",
+    Status.REDUCED: "got fewer terms",
+    Status.SEPARATED: "had separated outcomes",
+}
 
 
 class Settings(NamedTuple):
@@ -30,6 +38,8 @@ class Settings(NamedTuple):
     title: str | None = None  # these two tell of a procedure
     notes: tuple[tuple[str, str], ...] = ()
     smoothed: Columns | None = None  # the columns that have a bandwidth, if not all do
+    span: float | None = None
+    family: Family | None = None
 
 
 class Table(NamedTuple):
@@ -93,7 +103,13 @@ def summarise(
     if len(sample.responses) > 1:
         lines.append(("responses", listed(sample.responses)))
     lines.append(("kernel", model.kernel.name))
-    if isinstance(model.bandwidth, PerResponse):
+    if model.family is not None:
+        lines.append(
+            ("family", f"{model.family.value}, {'logit' if model.family is Family.BINOMIAL else 'log'} link")
+        )
+    if model.span is not None:
+        lines.append(("span", f"{model.span:.4g}"))
+    elif isinstance(model.bandwidth, PerResponse):
         for response, bandwidth in zip(sample.responses, model.bandwidth[:_SHOWN], strict=False):
             lines.append((f"bandwidth ({response})", _bandwidth(bandwidth, sample.columns)))
     elif np.size(model.bandwidth):
@@ -114,7 +130,7 @@ def summarise(
         lines.append(("engine", both if served else "exact"))
     if copies:
         lines.append(("copies", f"{copies:,} rows repeat others; copies were left out together"))
-    for code, words in (Status.WIDENED, "had their window widened"), (Status.REDUCED, "got fewer terms"):
+    for code, words in _MARKS.items():
         if count := int(np.sum(status == code)):
             lines.append(("marked", f"{count:,} rows {words}"))
     return Summary(model.title or title, tuple(lines))
@@ -124,10 +140,11 @@ def _bandwidth(bandwidth: np.ndarray, columns: Columns) -> str:
     bandwidth = np.asarray(bandwidth, float)
     if bandwidth.ndim == 2:
         return "matrix " + " ".join(f"[{', '.join(f'{entry:.4g}' for entry in row)}]" for row in bandwidth)
+    widths = columns.with_smoothing(np.resize(bandwidth, len(columns.labels)))
     return ", ".join(
-        f"{label}: {width:.4g}" + " days" * (origin is not None)
-        for label, origin, width in zip(
-            columns.labels, columns.origins, np.resize(bandwidth, len(columns.labels)), strict=True
+        f"{label}: " + (f"{'λ = ' * bool(levels)}{width:.4g}" if origin is None else duration_text(width))
+        for label, origin, levels, width in zip(
+            columns.labels, columns.origins, columns.levels, widths, strict=True
         )
     )
 

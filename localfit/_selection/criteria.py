@@ -7,10 +7,12 @@ import jax
 import numpy as np
 
 from .._engine.exact import Design, Targets
-from .._smoother.local import Care, Fit, Points, Status, fit_targets
+from .._families import Family
+from .._smoother.local import Care, fit_targets
 from .._smoother.nodes import Spread, fit_nodes
 from .._smoother.planned import merged, read, spread_planned
 from .._smoother.smoother import Smoother
+from .._smoother.target import Fit, Points, Status
 from .._staging import Array, namespace, take
 from .._window import Window
 
@@ -33,7 +35,7 @@ class Criterion:
     name: str = field(metadata={"static": True})
     rows: Array
     weight: Array  # of all those rows
-    norm: Array  # (k,) ‖y‖², in the design's units
+    norm: Array  # (k,) ‖y‖², in the design's units; for a likelihood, the deviance of a constant
 
     def errors(self, totals: Array) -> Array:
         """Each response's sum of squared residuals, with the criterion's charge for flexibility."""
@@ -64,9 +66,12 @@ def criterion_of(smoother: Smoother, name: str, y: Array, weight: Array) -> Crit
     """The criterion over rows with these responses, in the design's units, and weights."""
     xp = namespace(smoother, y, weight)
     y = y + (smoother.level / smoother.spread).astype(smoother.dtype)[None]
-    norm = xp.where(
-        smoother.valid, (weight[:, None] * xp.where(weight[:, None] > 0, y, 0) ** 2).sum(0), xp.nan
-    )
+    if (family := smoother.data.family) is None:
+        squares = xp.where(weight[:, None] > 0, y, 0) ** 2
+    else:
+        # Beside such large totals, the constant's half event only keeps it finite.
+        squares = family.deviance(y, family.constant(1e10 * weight @ y, 1e10 * weight.sum())[None])
+    norm = xp.where(smoother.valid, (weight[:, None] * squares).sum(0), xp.nan)
     return Criterion(name, (weight > 0).sum(dtype=y.dtype), weight.sum(), norm)
 
 
@@ -80,6 +85,17 @@ def totals(y: Array, weight: Array, fit: Fit, *, miss: Array = 1.0) -> Array:
     residuals = xp.where(good[:, None], y - fit.estimate, (miss * xp.ones_like(y[0]))[None])
     trace = (weight * xp.where(good, fit.leverage, 0)).sum()
     return xp.concatenate([(weight[:, None] * residuals**2).sum(0), trace[None]])
+
+
+def deviances(family: Family, y: Array, weight: Array, fit: Fit, criterion: Criterion) -> Array:
+    """As `totals`, for a likelihood. A window that fails counts ten times a constant's mean deviance."""
+    xp = namespace(y, weight, fit, criterion)
+    good = ((fit.status == Status.OK.value) | (fit.status == Status.SEPARATED.value)) & (weight > 0)
+    deviance = family.deviance(y, xp.where(good[:, None], fit.estimate, 0))
+    total = (
+        weight[:, None] * xp.where(good[:, None], deviance, 10 * criterion.norm[None] / criterion.weight)
+    ).sum(0)
+    return xp.concatenate([xp.maximum(total, 0), 0 * total])
 
 
 def without_own_rows(fit: Fit, y: Array, weight: Array, criterion: str, most: float) -> Fit:
@@ -110,12 +126,17 @@ class Problem:
         return self.criterion.errors(self.totals(window, care))
 
     def totals(self, window: Window, care: Care | None = None) -> Array:
-        return totals(self.y, self.weight, (care or Care())(self.fit, window, context=self))
+        return self.summed((care or Care())(self.fit, window, context=self), self.weight)
+
+    def summed(self, fit: Fit, weight: Array) -> Array:
+        if self.design.family is None:
+            return totals(self.y, weight, fit)
+        return deviances(self.design.family, self.y, weight, fit, self.criterion)
 
     def measure(self, window: Window, *, careful: bool) -> tuple[Array, Array]:
         """The `totals`, and which fits still need the careful pass."""
         fit, unsure = self.fit(window, careful=careful)
-        return totals(self.y, self.weight, fit), unsure
+        return self.summed(fit, self.weight), unsure
 
     def fit(self, window: Window, *, careful: bool) -> tuple[Fit, Array]:
         """The fits that are scored, and which of them still need the careful pass."""

@@ -17,7 +17,7 @@ from .._engine import planning
 from .._engine.devices import place
 from .._engine.lattice import Lattice, within
 from .._engine.tiles import tile_sizes
-from .._kernels import Weighting
+from .._kernels import MOST_COLUMNS, Weighting
 from .._progress import progress, tick
 from .._smoother.local import Care
 from .._smoother.smoother import Smoother
@@ -73,9 +73,8 @@ class _Run:
         self.weight = sources.weight * self.scales.scored
         self.rows = planning.sample(np.flatnonzero(self.weight), max(_LEAST_SCORED, len(self.weight) // 8))
         self.criterion = self._criterion(self.rows)
-        self.gridded = (
-            scoring.groups is None and len(self.width) <= planning.MOST_COLUMNS and sources.y.shape[1] <= 16
-        )
+        self.gridded = scoring.groups is None and len(self.width) <= MOST_COLUMNS and sources.y.shape[1] <= 16
+        self.gridded &= not self.kernel.categories
         self._fineness = planning.roughness(self.kernel) * (1 + 0.2 * max(smoother.data.degree - 1, 0))
         self.dense: OnLattice | None = None
         self.clean = False  # whether the residuals have proved too small for a lattice to score
@@ -124,9 +123,7 @@ class _Run:
         """Fine enough for the bandwidth that a fairly wiggly surface would have, over all but stray rows."""
         rows, columns = self.bulk.x.shape
         nodes = {1: min(rows / 2, 16_000), 2: 10 * rows ** (1 / 4.3), 3: min(rows, 2e5) ** (1 / 3)}[columns]
-        some = np.sort(planning.sample(self.bulk.x, 2048), axis=0)
-        low, high = some[len(some) // 500], some[-1 - len(some) // 500]
-        box = np.clip([low - (high - low) / 4, high + (high - low) / 4], *self.bulk.extent)
+        box = planning.bulk_of(self.bulk.x, self.bulk.extent)
         return planning.cover(box[0], box[1], nodes / np.where(box[1] > box[0], box[1] - box[0], np.inf))
 
     def _finer_start(self, best: np.ndarray, finest: np.ndarray, box: Box) -> list[np.ndarray]:

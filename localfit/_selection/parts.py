@@ -15,9 +15,10 @@ from .._engine.loop import sparse_map, sparse_sum
 from .._engine.tiles import layout, tile_sizes
 from .._progress import progress
 from .._smoother.hybrid import Bulk
-from .._smoother.local import Care, Fit, Points, Status
+from .._smoother.local import Care
 from .._smoother.nodes import Spread, fit_nodes, fit_points
 from .._smoother.smoother import Smoother
+from .._smoother.target import Fit, Points, Status
 from .._smoother.tiled import facing, few_bucket, placed
 from .._staging import Array, padded, take
 from .._window import Window

@@ -12,8 +12,8 @@ import numpy as np
 
 from .._engine.planning import sample
 from .._progress import progress, tick
-from .._smoother.local import Points, Status
 from .._smoother.smoother import Smoother, evaluate
+from .._smoother.target import Points, Status
 from .._window import Window
 from .criteria import criterion_of
 from .scan import gaussian_ratio

@@ -14,7 +14,7 @@ from .._progress import tick
 from .._smoother.local import Care
 from .._staging import Array, each, fetch, namespace, repeat, traced, when
 from .._window import Window
-from .criteria import Problem, totals
+from .criteria import Problem
 from .descent import Box
 from .survey import Survey
 
@@ -81,7 +81,7 @@ def _errors(problem: Problem, width: Array, points: Array, margin: float) -> Arr
         xp = namespace(unsure)
         doubtful = 50 * unsure.sum(dtype="int32") > problem.targets.live.sum(dtype="int32")
         weight = xp.where(doubtful & unsure, 0, problem.weight)
-        return problem.criterion.errors(totals(problem.y, weight, fit)), doubtful
+        return problem.criterion.errors(problem.summed(fit, weight)), doubtful
 
     errors, doubtful = each(bound, windows, problem)
     xp = namespace(errors)

@@ -66,7 +66,7 @@ def window_at(point: Array, width: Array) -> Window:
 
 
 def bandwidth_at(point: Array, width: Array, matrix: bool) -> Array:
-    precision, whitening = window_at(point, width)
+    precision, whitening = window_at(point, width)[:2]
     xp = namespace(precision)
     if whitening is None:
         return xp.diag(1 / precision) if matrix else 1 / precision

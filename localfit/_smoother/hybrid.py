@@ -12,11 +12,12 @@ from .._engine import planning
 from .._engine.exact import Design
 from .._engine.lattice import Lattice, within
 from .._engine.reach import Cells
+from .._kernels import MOST_COLUMNS
 from .._staging import Array, column_range, take
 from .._window import Window
-from .local import Fit, Points
 from .nodes import SLACK, Spread, Surface, fit_nodes, sizes, spread_rows
 from .planned import deviation, read
+from .target import Fit, Points
 from .tiled import arranged, fit_tiled, spatial_order
 
 _RESPONSES_AT_ONCE, _MOST_LATTICES = 16, 64
@@ -69,7 +70,7 @@ class Bulk:
     def in_reach(self, targets: np.ndarray, window: Window) -> np.ndarray | None:
         """The rows that these targets need; None if that is most of them."""
         rows, columns = self.x.shape
-        if rows < _WORTH_FILTERING or len(targets) > rows / 2 or columns > planning.MOST_COLUMNS:
+        if rows < _WORTH_FILTERING or len(targets) > rows / 2 or columns > MOST_COLUMNS:
             return None
         index = self._cells.in_reach(targets, self.design.kernel, window)
         return index if 0 < len(index) < 0.7 * len(self.x) else None
@@ -80,7 +81,7 @@ class Bulk:
             return self
         sources = jax.tree.map(lambda array: take(array, index), self.design.sources)
         part = Bulk(replace(self.design, sources=sources), self.tolerance, scale=self.scale)
-        part.extent, part.guide = column_range(sources.x), self.guide
+        part.extent, part.guide = column_range(sources.x) if len(index) else self.extent, self.guide
         return part
 
     def spread(self, lattice: Lattice, extra: str | None = None) -> Spread:
@@ -144,7 +145,7 @@ class Bulk:
         Otherwise the first lattice does not depend on the targets, so neither do the answers that it gives.
         """
         self.guide = self.guide or window
-        if not self.design.kernel.continuous or self.x.shape[1] > planning.MOST_COLUMNS:
+        if self.design.family or not self.design.kernel.on_lattice(self.x.shape[1]):
             return self.subset(self.in_reach(points.x, window))._exact(points, live, window, extra)
         if len(self.scale) > _RESPONSES_AT_ONCE:
             if passing or self.own_lattice(window, extra, points.x) is None:

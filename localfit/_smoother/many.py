@@ -11,8 +11,9 @@ from .._engine.batches import map_members
 from .._engine.exact import Design, Targets
 from .._engine.tiles import bucket, layout
 from .._window import Window
-from .local import Fit, Points, fit_targets
+from .local import fit_targets
 from .smoother import Smoother, in_user_units, in_working_units
+from .target import Fit, Points
 
 
 def common_sizes(rows: list[int]) -> list[int]:

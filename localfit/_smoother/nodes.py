@@ -33,8 +33,8 @@ from .._engine.planning import roughness
 from .._engine.tiles import tile_sizes
 from .._staging import Array, fold_chunks
 from .._window import Window
-from .local import Fit, Points, solve_target
 from .solve import dot, factorise
+from .target import Fit, Points, solve_target
 
 SLACK = -15.0
 """The lattice reaches less far than the exact engine: to a Gaussian weight of exp(−30)."""

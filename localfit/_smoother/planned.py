@@ -12,8 +12,8 @@ from .._engine.lattice import Lattice
 from .._engine.tiles import tile_sizes
 from .._staging import Array, column_range, detach, fetch, map_chunks, namespace, when
 from .._window import Window
-from .local import Fit, Points
 from .nodes import Spread, Surface, fit_nodes, fit_points, spread_rows, term_count
+from .target import Fit, Points
 from .tiled import fit_tiled
 
 

@@ -11,13 +11,16 @@ from jax.sharding import Mesh
 
 from .._engine.exact import Design, Sources
 from .._engine.tiles import Layout
+from .._families import Family
 from .._kernels import Weighting
 from .._progress import progress
 from .._staging import Array, column_range, detach, each, finite_rows, namespace, traced
 from .._window import Window
 from .hybrid import Bulk
-from .local import Fit, Points, Status
+from .nodes import term_count
 from .planned import Plan, fit_planned
+from .sampled import Sampled, sampled
+from .target import Fit, Points, Status
 from .tiled import arranged, fit_tiled, spatial_order
 
 ALWAYS_EXACT = 5_000
@@ -75,6 +78,13 @@ class Smoother:
         """The data as the exact engine takes it."""
         return arranged(self.data, self.layout)
 
+    def sampled(self, window: Window, extra: str | None) -> Sampled | None:
+        """The fit at the nodes of a lattice, for a span or a likelihood. The last one is kept."""
+        key = extra, window.span, *(array.tobytes() for array in jax.tree.leaves(window))
+        if (kept := vars(self).get("_sampled", (None, None)))[0] != key:
+            kept = vars(self)["_sampled"] = key, sampled(self.bulk, window, self.origin.x, extra)
+        return kept[1]
+
     def response(self, column: Array) -> "Smoother":
         """The same smoother for one column of y."""
         y = self.data.sources.y
@@ -96,6 +106,7 @@ def prepare(
     window: Window | None,
     variance: Array | None = None,
     engine: Engine | Plan = EXACT,
+    family: Family | None = None,
 ) -> Smoother:
     """Standardise and cast the data.
 
@@ -114,13 +125,15 @@ def prepare(
     y, weights = (a.astype(dtype) if traced(y, weights) else a for a in (y, weights))
     greatest = detach(weights.max())
     weights = weights / greatest if traced(weights) or greatest != 1 else weights
-    y, level, spread = _standardised(y, detach(weights))
+    y, level, spread = _standardised(y, detach(weights)) if family is None else (y, np.zeros(1), np.ones(1))
     noise = None if variance is None else (weights * variance).astype(dtype)
     sources = Sources(x, basis, y.astype(dtype, copy=False), weights.astype(dtype, copy=False), None, noise)
     valid = namespace(x, basis, weights).asarray(True)
     for array in filter(traced, (x, basis, weights)):
         valid &= namespace(array).isfinite(array).all() & ((array >= 0).all() if array is weights else True)
-    data = Design(sources, kernel, column_range(detach(basis)), degree, polynomial, mesh=engine.mesh)
+    data = Design(
+        sources, kernel, column_range(detach(basis)), degree, polynomial, mesh=engine.mesh, family=family
+    )
     smoother = Smoother(data, origin, level, spread, valid, window, plan, engine)
     if traced(smoother):
         _ = smoother.design  # If first needed inside a loop, it would be traced there and could not be kept.
@@ -176,13 +189,17 @@ def evaluate(
     known = finite_rows(points.x)
     if points.basis is not points.x:
         known = known & finite_rows(points.basis)
-    points, window = in_working_units(smoother, points), window.astype(smoother.dtype)
+    given, points, window = points.x, in_working_units(smoother, points), window.astype(smoother.dtype)
     if traced(known) or not known.all():
         x, basis = (namespace(known, a).where(known[:, None], a, 0) for a in points[:2])
         points = Points(x, basis, points.slopes)
 
     if smoother.plan is not None:
         fit = fit_planned(smoother.data, smoother.design, smoother.plan, points, known, window, extra)
+    elif window.span is not None or (smoother.data.family and smoother.large):
+        fit = _fit_sampled(
+            smoother, np.where(known[:, None], given, 0), points, known, window, extra, passing
+        )
     elif smoother.large and window.precision.ndim == 1:
         fit = smoother.bulk.fit(points, known, window, extra, passing)
     else:
@@ -193,6 +210,32 @@ def evaluate(
             status=namespace(fit, usable).where(usable & known, fit.status, Status.INVALID.value)
         )
     return in_user_units(fit, smoother)
+
+
+def _fit_sampled(
+    smoother: Smoother,
+    given: Array,
+    points: Points,
+    known: Array,
+    window: Window,
+    extra: str | None,
+    passing: bool,
+) -> Fit:
+    """By interpolation where that is within the tolerance, and else exactly. `given` is x in the user's units."""
+
+    def exactly(index: Array) -> Fit:
+        at = window.at(given[index], points.slopes is not None).astype(smoother.dtype)
+        return fit_tiled(smoother.design, points.take(index), known[index], at, extra)
+
+    plain = window.precision.ndim == 1 and points.slopes is None and extra != "coefficients"
+    if not (smoother.large and plain) or passing or (surface := smoother.sampled(window, extra)) is None:
+        fit = exactly(np.arange(len(known)))
+        return fit._replace(on_lattice=np.zeros(len(known), bool)) if smoother.large else fit
+    fit = surface.read(points.x, term_count(smoother.data), extra == "variance")
+    if len(rest := np.flatnonzero(known & ~fit.on_lattice)):
+        for whole, part in zip(jax.tree.leaves(fit), jax.tree.leaves(exactly(rest)), strict=False):
+            whole[rest] = part
+    return fit
 
 
 def in_working_units(smoother: Smoother, points: Points) -> Points:

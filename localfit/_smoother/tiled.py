@@ -8,12 +8,14 @@ import numpy as np
 from .. import _monomials as monomials
 from .._engine.devices import place
 from .._engine.exact import Design, Sources, Targets
-from .._engine.planning import MOST_COLUMNS, pairs_per_target
+from .._engine.planning import pairs_per_target, sample
 from .._engine.tiles import Layout, bucket, layout, tile_sizes
+from .._kernels import MOST_COLUMNS
 from .._progress import progress
 from .._staging import Array, namespace, padded, staged, take, traced
 from .._window import Window
-from .local import Care, Fit, Points, fit_gradient, fit_targets, splits_sources
+from .local import Care, fit_gradient, fit_targets, splits_sources
+from .target import Fit, Points
 
 
 def spatial_order(x: Array, window: Window | None) -> Layout:
@@ -97,9 +99,8 @@ def _chunking(design: Design, points: Points, window: Window) -> tuple[int, int]
         return size, size
     size, step = min(size, few_bucket(count)), count
     if count * len(sources.x) > sizes.pairs:
-        pairs = len(sources.x)
-        if window.precision.ndim == 1:
-            pairs = int(pairs_per_target(sources.x[sources.weight > 0], points.x, design.kernel, window))
+        middling = window._replace(precision=np.median(sample(np.atleast_2d(window.precision), 256), axis=0))
+        pairs = int(pairs_per_target(sources.x[sources.weight > 0], points.x, design.kernel, middling))
         step = (sizes.pairs // pairs // sizes.targets + 1) * sizes.targets
     return size, min(size, step)
 
@@ -112,7 +113,9 @@ def _fit_chunk(
         x, basis, np.full(len(x), -1, np.int32), rows.arrange(live) & (np.arange(len(x)) < rows.rows)
     )
     if window.precision.ndim > 1:
-        window = window._replace(precision=rows.arrange(window.precision))
+        window = window._replace(
+            precision=rows.arrange(window.precision), stretch=jax.tree.map(rows.arrange, window.stretch)
+        )
     if slopes is not None:
         fit = Care()(fit_gradient, design, targets, window, slopes)
     else:

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 
 from .._window import Window
-from .local import Fit, Points, Status
 from .nodes import term_count
 from .smoother import Smoother, evaluate
+from .target import Fit, Points, Status
 
 _DOUBLINGS = 100
 

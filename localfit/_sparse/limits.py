@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from .._inference.limits import Inference, Limits, Request
 from .._inference.linear import Correction, LinearSmoother
-from .._smoother.local import Points
+from .._smoother.target import Points
 from .._window import Window
 from .partial import PartialFit
 from .ranks import Ranks

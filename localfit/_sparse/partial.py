@@ -14,8 +14,8 @@ from .._inference.linear import Prepare
 from .._inputs.search import checked_search
 from .._selection.criteria import Scoring
 from .._selection.search import select
-from .._smoother.local import Fit, Points, Status
 from .._smoother.smoother import Smoother
+from .._smoother.target import Fit, Points, Status
 from .._smoother.widening import evaluate_widening
 from .._window import Window
 from .ranks import Ranks

@@ -16,8 +16,8 @@ from .._inputs.bandwidth import checked_window
 from .._inputs.kernel import KernelLike, checked_kernel
 from .._inputs.terms import Basis, basis_values, check_terms, target_points
 from .._kernels import Weighting
-from .._smoother.local import Points
 from .._smoother.solve import factorise
+from .._smoother.target import Points
 from .._staging import Array, traced
 from .._window import Window
 from ._arguments import Field, Function, einsum, require, scalar_function
@@ -129,7 +129,7 @@ def _pose(
         jax.tree.map(lambda a, b: jnp.asarray(a - b, dtype), each, origin) for each in (rows, points)
     )
     window = checked_window(numbers(bandwidth, "bandwidth"), data.x.shape[1], 1).astype(dtype)
-    weighting = checked_kernel(kernel, data.x.shape[1], dtype)
+    weighting = checked_kernel(kernel, [None] * data.x.shape[1], dtype)
     return _Problem(rows, points, jnp.asarray(data.weights, dtype), window, weighting, int(degree), shape)
 
 

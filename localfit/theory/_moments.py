@@ -60,7 +60,7 @@ def kernel_moments(kernel: KernelLike = "gaussian", columns: int = 1) -> KernelM
 
 def interior_moments(kernel: KernelLike, columns: int, dtype: np.dtype) -> KernelMoments:
     """`kernel_moments` in a given precision."""
-    moments = _whole(checked_kernel(kernel, columns, dtype), columns, dtype).moments
+    moments = _whole(checked_kernel(kernel, [None] * columns, dtype), columns, dtype).moments
     mu2 = jnp.diagonal(moments.M)[1:].mean()
     scale = jnp.concatenate([jnp.ones(1, dtype), jnp.full(columns, lax.rsqrt(mu2))])
     valid = require(
@@ -80,7 +80,7 @@ def moment_matrices(
         [0.5  0.25]
     """
     at = point(x)
-    matrix, weighting = bandwidth_matrix(bandwidth, at), checked_kernel(kernel, len(at), at.dtype)
+    matrix, weighting = bandwidth_matrix(bandwidth, at), checked_kernel(kernel, [None] * len(at), at.dtype)
     whole, valid = _whole(weighting, len(at), at.dtype), jnp.where(jnp.isfinite(matrix).all(), 1.0, jnp.nan)
     if support is None:
         moments = whole.moments

@@ -1,0 +1,134 @@
+"""The options of `fit`, and which of them go together."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._families import Family
+from .._selection.criteria import CRITERIA, SELECTORS
+from .arrays import float_type
+from .sample import Sample
+
+
+class Options(NamedTuple):
+    """The arguments of `fit` other than its data, as they were given."""
+
+    bandwidth: Any
+    basis: Any
+    degree: Any
+    kernel: Any
+    span: Any
+    robust: Any
+    family: Any
+    folds: Any
+    groups: Any
+    bounds: Any
+    matrix: Any
+    shared: Any
+    optimizer: Any
+    max_steps: Any
+    method: Any
+    tolerance: Any
+    devices: Any
+    dtype: Any
+
+    @property
+    def criterion(self) -> str | None:
+        """What selects the bandwidth or the span, unless that was given."""
+        setting = self.bandwidth if self.span is None else self.span
+        return setting if isinstance(setting, str) else None
+
+    def given(self, *names: str) -> list[str]:
+        return [
+            name for name in names if getattr(self, name) is not None and getattr(self, name) is not False
+        ]
+
+
+def check_combination(options: Options, sample: Sample, learnt: bool) -> None:
+    """Refuse settings that are unknown, would have no effect, or do not work together."""
+    bandwidth, span, criterion = options.bandwidth, options.span, options.criterion
+    if isinstance(bandwidth, str) and bandwidth not in SELECTORS:
+        raise ValueError(
+            f"bandwidth must be numeric or one of {', '.join(map(repr, SELECTORS))}, got {bandwidth!r}"
+        )
+    if span is not None and not (span in CRITERIA if isinstance(span, str) else _positive(span)):
+        raise ValueError(
+            f"span must be a positive number or one of {', '.join(map(repr, CRITERIA))}, got {span!r}"
+        )
+    if span is not None and not (isinstance(bandwidth, str) and bandwidth == "cv"):
+        raise ValueError("span takes the place of bandwidth: give only one of them")
+    if not isinstance(options.robust, bool | np.bool_):
+        raise ValueError(f"robust must be True or False, got {options.robust!r}")
+
+    steering = options.given("bounds", "matrix", "shared", "optimizer", "max_steps")
+    for applies, allowed, reason in (
+        (criterion is None, (), f"the {'bandwidth' if span is None else 'span'} was given"),
+        (span is not None, ("shared",), "a span is one number, found by a scan"),
+        (criterion == "plugin", ("bounds",), "the plug-in bandwidth comes from a formula for each column"),
+    ):
+        if applies and (unused := [name for name in steering if name not in allowed]):
+            raise ValueError(f"{', '.join(unused)} would have no effect: it steers a search, and {reason}")
+
+    several, likelihood = len(sample.responses) > 1, options.family != "gaussian"
+    present = {
+        "span": span is not None,
+        "robust": options.robust,
+        "family": likelihood,
+        "a column of categories": sample.columns.categorical.any(),
+        "a learnt or tuned basis": learnt,
+        "several responses": several,
+        "a span for each response": several and criterion is not None and not options.shared,
+        "matrix": options.matrix,
+        "method='lattice'": options.method == "lattice",
+        f"{criterion!r}": True,
+    }
+    for first, second, reason in _CONFLICTS:
+        if present.get(first) and present.get(second):
+            raise ValueError(f"{first} does not combine with {second}: {reason}")
+
+
+_ITS_OWN = "its stages are plain least-squares fits with fixed bandwidths. Pass a fixed function as the basis"
+_ONE_BY_ONE = "each has its own weights, so fit them one by one"
+_CONFLICTS = (
+    *(
+        (name, "a learnt or tuned basis", _ITS_OWN)
+        for name in ("span", "robust", "family", "a column of categories")
+    ),
+    ("robust", "family", "its weights are for residuals with a symmetric distribution"),
+    ("robust", "several responses", _ONE_BY_ONE),
+    ("family", "several responses", _ONE_BY_ONE),
+    *(("family", repr(name), "that is for least squares. Use 'cv'") for name in ("gcv", "aicc", "plugin")),
+    ("span", "a span for each response", "pass shared=True, or fit them one by one"),
+    ("span", "a column of categories", "they have no distances to find neighbours by. Use a bandwidth"),
+    ("matrix", "a column of categories", "they have no directions to mix"),
+    ("'plugin'", "a column of categories", "they have no curvature. Use 'cv'"),
+    ("method='lattice'", "a column of categories", "they cannot be interpolated"),
+)
+
+
+def _positive(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < np.inf
+
+
+def checked_family(family: Any, y: np.ndarray) -> Family | None:
+    """None for least squares."""
+    names = ["gaussian", *(each.value for each in Family)]
+    if not isinstance(family, str) or family not in names:
+        raise ValueError(f"family must be one of {', '.join(map(repr, names))}, got {family!r}")
+    if family == "binomial" and not 0 <= y.min() <= y.max() <= 1:
+        raise ValueError(
+            f"y must lie from 0 to 1 for family='binomial', but ranges from {y.min():g} to {y.max():g}. For counts"
+            " of successes, pass their proportions as y and the trials as weights"
+        )
+    if family == "poisson" and y.min() < 0:
+        raise ValueError(f"y must not be negative for family='poisson', got {y.min():g}")
+    return None if family == "gaussian" else Family(family)
+
+
+def working_type(dtype: Any) -> np.dtype:
+    if dtype is None:
+        return float_type()
+    if dtype not in ("float32", "float64", np.float32, np.float64) or np.dtype(dtype) > float_type():
+        raise ValueError(f"dtype must be 'float32' or, except on a TPU, 'float64', got {dtype!r}")
+    return np.dtype(dtype)

@@ -1,0 +1,236 @@
+"""A checked call of `fit`: what has to be found from the data, and the model that follows from it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._engine.planning import sample as spread_sample
+from ._inputs.bandwidth import PerResponse, checked_window
+from ._inputs.categories import OnNumbers
+from ._inputs.design import prepared
+from ._inputs.engine import checked_engine
+from ._inputs.kernel import as_kernel
+from ._inputs.options import Options, check_combination, checked_family, working_type
+from ._inputs.sample import Sample
+from ._inputs.search import checked_scoring, checked_search
+from ._learning.average import Average
+from ._learning.learn import Procedure, check_options, is_learnt, procedure
+from ._learning.lesson import Lesson
+from ._model.learnt import LearntState, lesson_of
+from ._model.likelihood import LikelihoodState
+from ._model.local import LocalState, Training
+from ._model.model import Model
+from ._model.robust import RobustState, robustness
+from ._model.summary import Settings
+from ._selection.criteria import SELECTORS
+from ._selection.direct import refine, select_span
+from ._selection.search import select
+from ._selection.space import Search, Selection
+from ._span import Span
+from ._window import Window
+
+_SUBSAMPLE = 1536
+
+
+class Found(NamedTuple):
+    """All that a fit takes from its data by searching or iterating. With it, a model is rebuilt at once."""
+
+    selection: Selection | None = None
+    robustness: np.ndarray | None = None
+    average: Average | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    sample: Sample
+    options: Options
+    training: Training
+    search: Search | None
+    widths: Any  # the bandwidth as numbers, if it was given
+
+    @classmethod
+    def of(cls, sample: Sample, options: Options) -> "Job":
+        """Check and convert the options."""
+        columns, (rows, size) = sample.columns, sample.used.x.shape
+        family, learnt = checked_family(options.family, sample.used.y), _is_learnt(options)
+        check_combination(options, sample, learnt)
+        engine = checked_engine(options.method, options.tolerance, options.devices, size)
+        groups = sample.used_labels(options.groups)
+        scoring = checked_scoring(options.criterion or "cv", options.folds, groups, rows, SELECTORS)
+        if learnt:
+            check_options(options.bandwidth, len(sample.responses), options._asdict())
+        options = options._replace(bandwidth=copy.deepcopy(options.bandwidth), groups=copy.copy(groups))
+
+        search, widths, window = None, None, None
+        if options.span is None and options.criterion is not None:
+            bounds = options.bounds
+            if isinstance(bounds, tuple | list) and len(bounds) == 2:
+                bounds = tuple(columns.widths_in(end, "bounds") for end in bounds)
+            steering = options.matrix, options.shared, options.optimizer, options.max_steps
+            search = checked_search(size, bounds, *steering)
+        elif options.span is None:
+            widths = _map_responses(lambda each: columns.widths_in(each, "bandwidth"), options.bandwidth)
+            window = checked_window(widths, size, len(sample.responses))
+
+        basis = None if isinstance(options.basis, str) else options.basis
+        if columns.categorical.any() and (basis is None or callable(basis)):
+            if columns.categorical.all() and basis is not None:
+                raise ValueError("basis would have no effect: it sees the numeric columns, and X has none")
+            basis = OnNumbers(basis, tuple(np.flatnonzero(~columns.categorical).tolist()))
+        orders, dtype = [levels and levels.ordered for levels in columns.levels], working_type(options.dtype)
+        points, smoother = prepared(
+            sample.used, basis, options.degree, options.kernel, dtype, window, engine, orders, family
+        )
+        training = Training(smoother, points, sample.used, basis, scoring, merge_copies=groups is None)
+        return cls(sample, options, training, search, widths)
+
+    @property
+    def plain(self) -> bool:
+        """Whether all there is to find is a bandwidth for least squares."""
+        return self.options.span is None and not (self.options.robust or self.training.smoother.data.family)
+
+    def find(self) -> Found:
+        if _is_learnt(self.options):
+            return Found(average=self._procedure(self.lesson))
+        selection = self._select(self.training)
+        if not self.options.robust:
+            return Found(selection)
+        weights, kept = (
+            robustness(self.training, self._window(selection)),
+            np.ones(len(self.training.data.y), bool),
+        )
+        # Outliers would rule the score, so the search is repeated without those that the fit has set aside.
+        for _ in range(3 if selection is not None else 0):
+            if ((weights > 0) != kept).sum() <= 0.001 * len(kept) * (not kept.all()):
+                break
+            selection = self._select(self.training.reweighted(kept := weights > 0))
+            weights = robustness(self.training, self._window(selection))
+        return Found(selection, weights)
+
+    def model(self, found: Found) -> Model:
+        options, sample, selection = self.options, self.sample, found.selection
+        kernel, family = as_kernel(options.kernel), self.training.smoother.data.family
+        settings = Settings(options.basis, int(options.degree), kernel, None, options.criterion or "cv", None)
+        if found.average is not None:
+            return self._learnt_model(found, settings)
+        window, widths = self._window(selection), self._widths(selection)
+        bandwidth = options.bandwidth if options.span is None else None
+        if selection is not None:
+            selection = _for_model(selection, sample)
+            if options.span is None:
+                bandwidth = _map_responses(sample.columns.widths_out, widths)
+        settings = settings._replace(
+            bandwidth=widths, selection=selection, span=window.span and window.span.share, family=family
+        )
+        # The search of large data scores a sample of its rows.
+        whole = selection is not None and options.criterion == "cv" and not self.training.smoother.large
+        score = found.selection.score if found.selection and whole and not options.robust else None
+        common = window, isinstance(widths, PerResponse), selection is not None, score
+        state = (
+            LocalState(self.training, *common)
+            if family is None
+            else LikelihoodState(self.training, *common, family)
+        )
+        if found.robustness is not None:
+            training, prior = self.training.reweighted(found.robustness), sample.used.weights
+            state = RobustState(training, *common, prior, found.robustness)
+            settings = settings._replace(
+                notes=(("robust", f"{(found.robustness == 0).sum():,} rows have no weight"),)
+            )
+        return Model(bandwidth, selection, state, sample, settings, (self, found))
+
+    @cached_property
+    def lesson(self) -> Lesson:
+        return lesson_of(self.training, self.options.folds, self.options.groups)
+
+    @cached_property
+    def _procedure(self) -> Procedure:
+        return procedure(
+            self.options.basis, int(self.options.degree), self.search or np.array(self.widths, float)
+        )
+
+    def _learnt_model(self, found: Found, settings: Settings) -> Model:
+        assert found.average is not None
+        state = LearntState(self.training, self._procedure, found.average)
+        widths = state.leader.bandwidth.copy()
+        settings = settings._replace(
+            basis=state.leader.function, bandwidth=widths, title=state.title, notes=state.notes()
+        )
+        bandwidth = self.sample.columns.widths_out(widths) if self.search else self.options.bandwidth
+        return Model(bandwidth, None, state, self.sample, settings, (self, found))
+
+    def _select(self, training: Training) -> Selection | None:
+        if self.options.criterion is None:
+            return None
+        smoother, scoring, rows = training.validation
+        if self.search is None:
+            return select_span(smoother, scoring, rows, self._span)
+        if (
+            smoother.data.family is None
+            or not smoother.large
+            or self.search.matrix
+            or scoring.groups is not None
+        ):
+            return select(smoother, scoring, self.search)
+        # Each exact score would take Newton's method at every row, so a sample gives the start.
+        x, _, y, weights = smoother.data.sources[:4]
+        some = spread_sample(np.arange(len(x)), _SUBSAMPLE)
+        part = training.prepare_like(rows.take(some), y[some], weights[some], family=smoother.data.family)
+        start = select(
+            replace(part, engine=part.engine._replace(method="exact")), scoring, self.search
+        ).bandwidth
+        start = np.minimum(start, 2 * np.ptp(x, axis=0) + (np.ptp(x, axis=0) == 0)).astype(float)
+        return refine(
+            smoother,
+            scoring,
+            rows,
+            start * (len(some) / len(x)) ** (1 / (x.shape[1] + 4)),
+            self.search.bounds,
+        )
+
+    def _widths(self, selection: Selection | None) -> Any:
+        if selection is None or self.search is None:
+            return self.widths
+        return PerResponse(selection.bandwidth) if selection.steps.ndim else selection.bandwidth
+
+    def _window(self, selection: Selection | None) -> Window:
+        if self.options.span is None:
+            return checked_window(
+                self._widths(selection), self.sample.used.x.shape[1], len(self.sample.responses)
+            )
+        span = (
+            self._span
+            if selection is None
+            else Span(self._span.x, float(selection.bandwidth), self._span.scale)
+        )
+        return span.window(self.training.smoother.data.kernel.gaussian)
+
+    @cached_property
+    def _span(self) -> Span:
+        return Span(self.sample.used.x, 1.0 if self.options.criterion else float(self.options.span))
+
+
+def _is_learnt(options: Options) -> bool:
+    return is_learnt(options.basis, options.bandwidth if options.span is None else None)
+
+
+def _map_responses(function: Callable[[Any], Any], bandwidth: Any) -> Any:
+    if isinstance(bandwidth, PerResponse) and np.iterable(bandwidth.value):
+        return PerResponse(np.array([function(each) for each in bandwidth.value]))
+    return function(bandwidth)
+
+
+def _for_model(selection: Selection, sample: Sample) -> Selection:
+    """Shape the score like y, state categories' smoothing as λ, and cut the repeats off the path."""
+    steps = (slice(None),) * selection.steps.ndim + (slice(selection.steps.max() + 1),)
+    bandwidth, path = map(sample.columns.with_smoothing, (selection.bandwidth, selection.path[steps]))
+    return selection._replace(
+        bandwidth=PerResponse(bandwidth) if selection.steps.ndim else bandwidth[()],
+        score=selection.score.reshape(sample.data.response_shape)[()],
+        path=path,
+        path_scores=selection.path_scores[steps],
+    )

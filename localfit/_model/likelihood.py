@@ -1,0 +1,81 @@
+"""The frozen state of a local likelihood fit. Its estimates are η, on the link's scale."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._families import Family
+from .._inference.limits import Inference
+from .._inference.noise import Noise, Residuals, noise_from
+from .local import LocalState
+from .state import trace
+
+
+@dataclass(frozen=True)
+class LikelihoodState(LocalState):
+    family: Family
+
+    def edf(self) -> np.ndarray:
+        fit = self.at_rows()
+        return trace(fit.leverage * self._variance[:, None], self.training.data.weights)
+
+    def sigma(self) -> np.ndarray:
+        """The root of the dispersion: Var(y) is its square times the family's variance, at the average weight.
+
+        It is 1 for 0/1 data. Otherwise it is estimated, so counts may be overdispersed, and weights in any unit.
+        """
+        y, weights = self.training.data.y[:, 0], self.training.data.weights
+        if self._binary:
+            return np.ones(1)
+        fit = self.at_rows()
+        kept = np.maximum(1 - weights / weights.max() * self._variance * fit.leverage[:, 0], 0.01)
+        squares = (y - self.family.moments(fit.estimate[:, 0])[0]) ** 2
+        return np.sqrt([weights @ squares / weights.mean() / (self._variance @ kept)])
+
+    def working(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
+        """The working response of a GLM, and its weights. A 0/1 row's weight does not change its variance."""
+        eta, (y, weights) = self.at_rows().estimate, self.training.data[1:3]
+        response = eta + (y - self.family.moments(eta)[0]) / self._variance[:, None]
+        return response, weights * self._variance, weights if self._binary else 1.0
+
+    def inferences(self, equal_variance: bool) -> list[Inference]:
+        weights = self.training.data.weights
+        scale = self.sigma()[0] / np.sqrt(
+            np.average(self._variance, weights=None if self._binary else weights)
+        )
+        return [_Known(self._corrections[0], True, self.selected, scale=float(scale))]
+
+    def refusal(self, kind: str) -> str | None:
+        return (
+            f"a new y is {self.family.value}, with the estimate as its mean" if kind == "prediction" else None
+        )
+
+    @cached_property
+    def _variance(self) -> np.ndarray:
+        """Kept clear of 0, where the working response would be infinite."""
+        variance = self.family.moments(self.at_rows().estimate[:, 0].astype(float))[1]
+        return np.maximum(variance, 1e-9 * variance.max())
+
+    @cached_property
+    def _binary(self) -> bool:
+        return self.family is Family.BINOMIAL and bool(np.isin(self.training.data.y, (0, 1)).all())
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Known(Inference):
+    """The family gives the variance, so the limits are those for normal noise of this scale."""
+
+    scale: float
+
+    @cached_property
+    def noise(self) -> Noise:
+        def normal(chosen: np.ndarray) -> Residuals:
+            levels = np.random.default_rng(0).permutation(len(chosen)) + 0.5
+            return Residuals(ndtri(levels / len(chosen)), np.ones(len(chosen)), 1.0)
+
+        plain = self.correction.plain
+        return noise_from(normal, plain.rows.x, plain.prepare, True, plain.categorical)._replace(
+            scale=self.scale
+        )

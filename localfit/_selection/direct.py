@@ -1,0 +1,128 @@
+"""Searches without a gradient: for a span, whose score is a step function, and for a likelihood on large data."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from .. import _monomials as monomials
+from .._engine.planning import sample
+from .._progress import progress, tick
+from .._smoother.smoother import Smoother, evaluate
+from .._smoother.target import Points, Status
+from .._span import Span
+from .._window import Window
+from .criteria import Scoring, criterion_of, deviances, pose, totals, without_own_rows
+from .space import Selection
+from .survey import survey
+
+_SCORED = 147_456
+
+
+class Scorer:
+    """The score of any window, over the rows that are not isolated. `rows` are the smoother's, in user's units."""
+
+    def __init__(self, smoother: Smoother, scoring: Scoring, rows: Points, most: int | None = None) -> None:
+        sources = smoother.data.sources
+        self.smoother, self.scoring, self.scored = smoother, scoring, survey(sources.x, sources.weight).scored
+        self.chosen = sample(np.flatnonzero(self.scored), most or len(self.scored))
+        self.x, self.points = rows.x, rows.take(self.chosen)
+
+    def __call__(self, window: Window) -> np.ndarray:
+        tick()
+        smoother, layout = self.smoother, self.smoother.layout if self.exact else None
+        if layout is None:
+            return self._by_leverage(window)
+        if window.span is not None:
+            window = Window(layout.arrange(window.at(self.x).precision))
+        problem = pose(smoother, self.scoring, layout.arrange(self.scored))
+        return problem.score(problem.errors(window.astype(smoother.dtype)))
+
+    @property
+    def exact(self) -> bool:
+        return not self.smoother.large or self.scoring.groups is not None
+
+    def _by_leverage(self, window: Window) -> np.ndarray:
+        """For a likelihood, leaving a row out is taken as one Newton step."""
+        smoother, name, family = self.smoother, self.scoring.criterion, self.smoother.data.family
+        y, weight = (array[self.chosen] for array in smoother.data.sources[2:4])
+        fit, criterion = evaluate(smoother, self.points, window), criterion_of(smoother, name, y, weight)
+        if family is None:
+            fit = fit._replace(estimate=(fit.estimate - smoother.level) / smoother.spread)
+            summed = totals(y, weight, without_own_rows(fit, y, weight, name, 0.999))
+        else:
+            (mean, variance), own = family.moments(fit.estimate), (weight * fit.leverage)[:, None]
+            step = (
+                own * (y - mean) / np.maximum(1 - own * variance, 0.01) * (fit.status == Status.OK)[:, None]
+            )
+            summed = deviances(family, y, weight, fit._replace(estimate=fit.estimate - step), criterion)
+        return criterion.score(criterion.errors(summed))
+
+
+def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) -> Selection:
+    """Scan from wide to narrow, then look closer. The result's `bandwidth` and `path` hold spans."""
+    scorer, design = Scorer(smoother, scoring, rows, _SCORED), smoother.data
+    fewest = (monomials.count(design.sources.basis.shape[1], design.degree) + 2) / len(span.x)
+
+    @cache
+    def score(count: int) -> np.ndarray:
+        return scorer(Span(span.x, count / len(span.x), span.scale).window(design.kernel.gaussian))
+
+    def spanned(point: np.ndarray) -> np.ndarray:
+        return score(round(np.exp(point[0]) * len(span.x)))
+
+    small, widest = len(span.x) <= 1024, np.log(4.0)
+    step = 0.15 if small else 0.7
+    with progress("selecting a span", "trials"):
+        points, losses = [], list[float]()
+        for point in [widest, *np.arange(0, np.log(fewest) - 1e-9, -step)]:
+            points.append(point)
+            losses.append(_loss(spanned(np.array([point]))))
+            if not small and len(losses) > 2 and min(losses[-2:]) > min(losses) + 0.003:
+                break
+        start = np.array([points[np.argmin(losses)]])
+        path = _descend(spanned, start, (min(np.log(fewest), 0), widest), step / 2, 0.01 if small else 0.15)
+    return _reported(
+        np.round(np.exp(path) * len(span.x))[:, 0] / len(span.x), [spanned(point) for point in path]
+    )
+
+
+def refine(
+    smoother: Smoother, scoring: Scoring, rows: Points, start: np.ndarray, bounds: np.ndarray
+) -> Selection:
+    """Improve on a bandwidth per column."""
+    scorer, free = Scorer(smoother, scoring, rows, _SCORED), np.isfinite(start)
+
+    def bandwidth(point: np.ndarray) -> np.ndarray:
+        return np.clip(start * np.exp(point * free), *bounds)
+
+    score = cache(lambda *widths: scorer(Window(1 / np.array(widths))))
+    with progress("selecting a bandwidth", "trials"):
+        path = _descend(lambda point: score(*bandwidth(point)), np.zeros(len(start)), (-3, 3), 0.3, 0.1)
+    return _reported(bandwidth(path), [score(*bandwidth(point)) for point in path])
+
+
+def _loss(scores: np.ndarray) -> float:
+    return float(np.log(scores + 1e-12).mean())
+
+
+def _descend(
+    score: Callable[[np.ndarray], np.ndarray],
+    start: np.ndarray,
+    ends: tuple[float, float],
+    step: float,
+    least: float,
+) -> np.ndarray:
+    """The path of a search that steps along each axis while that helps, and then halves its step."""
+    path = [start]
+    while step >= least:
+        for move in step * np.concatenate([np.eye(len(start)), -np.eye(len(start))]):
+            while _loss(score(trial := np.clip(path[-1] + move, *ends))) < _loss(score(path[-1])) - 1e-7:
+                path.append(trial)
+        step /= 2
+    return np.array(path)
+
+
+def _reported(path: np.ndarray, scores: list[np.ndarray]) -> Selection:
+    typical = np.exp([_loss(each) for each in scores])
+    return Selection(path[-1], scores[-1], np.True_, np.int32(len(path) - 1), path, typical)

@@ -1,0 +1,95 @@
+"""The fit at one target from its sums, and the types that hold targets and fits."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .. import _monomials as monomials
+from .._engine.exact import Sums
+from .._staging import Array, take
+from .solve import REMOTE, dot, factorise
+
+
+class Status(IntEnum):
+    """What happened at a target. Pure functions give NaN for any but `OK`."""
+
+    OK = 0
+    UNIDENTIFIED = 1
+    """The rows in the window do not determine the estimate."""
+    EMPTY = 2
+    """No row has weight in the window."""
+    INVALID = 3
+    """The target, or under a trace the data or the bandwidth, is missing or out of range."""
+    WIDENED = 4
+    """The model widened this target's window."""
+    REDUCED = 5
+    """No width would do, so the model fitted fewer terms here."""
+    SEPARATED = 6
+    """The local likelihood has no maximum, so the estimate is a local mean with half an event added."""
+
+
+class Points(NamedTuple):
+    """Rows of X or targets, with what the basis gives there."""
+
+    x: Array  # (m, d)
+    basis: Array  # (m, q)
+    slopes: Array | None = None  # D_x, (m, d, q): its presence asks for the gradient
+
+    def take(self, index: Array) -> "Points":
+        x = take(self.x, index)
+        basis = x if self.basis is self.x else take(self.basis, index)
+        return Points(x, basis, None if self.slopes is None else take(self.slopes, index))
+
+    def differentiated(self, fit_at: Callable[["Points"], tuple["Fit", Array]]) -> tuple["Fit", Array]:
+        """`fit_at` these points, with the derivatives in the target through the kernel and through Φ.
+
+        A fit depends on its own target alone, so moving all targets together along one axis gives every
+        partial derivative along it.
+        """
+
+        def moved(step: Array) -> tuple[Array, tuple[Fit, Array]]:
+            fit, marks = fit_at(
+                Points(self.x + step[None], self.basis + (step[None, :, None] * self.slopes).sum(1))
+            )
+            return fit.estimate, (fit, marks)
+
+        gradient, (fit, marks) = jax.jacfwd(moved, has_aux=True)(jnp.zeros_like(self.x[0]))
+        return fit._replace(gradient=gradient.swapaxes(1, 2)), marks
+
+
+class Fit(NamedTuple):
+    """The fit at each target, for the design's standardised y. Extras are None unless asked for."""
+
+    estimate: Array  # (M, k), with whichever terms the window supports
+    status: Array
+    rank: Array  # how many terms that is
+    leverage: Array  # the weight ℓ that a row of weight 1 at the target has in its estimate
+    variance: Array | None = None  # (6), for the design's noise
+    coefficients: Array | None = None  # α̂ of (3): (M, terms, k)
+    gradient: Array | None = None  # (M, d, k)
+    on_lattice: Array = None  # whether the lattice served this target, where it might have
+
+
+def solve_target(degree: int, extra: str | None, sums: Sums, z: Array, unit: Array) -> Fit:
+    """(4) at the target where the scaled basis is `z`. With the `extra` "influence", that is the estimate."""
+    products, split = monomials.products(len(z), degree), monomials.count(len(z), 2 * degree)
+    responses = sums.moments[split:].reshape(len(products), len(sums.moments[split:]) // len(products))
+    row = monomials.evaluate(z, degree)
+    factor = factorise(sums.moments, row, products)
+    # The equivalent kernel is ℓᵢ = Kᵢwᵢ · (row of source i) · influence.
+    influence = factor.solve(row)
+    quadratic = dot(influence, row)
+    identified = factor.spans & (quadratic * sums.moments[0] <= REMOTE)
+    status = jnp.where(identified, Status.OK.value, Status.UNIDENTIFIED.value)
+    status = jnp.where(factor.rank > 0, status, Status.EMPTY.value).astype("int32")
+    estimate = influence if extra == "influence" else dot(responses.T, influence[None])
+    fit = Fit(estimate, status, factor.rank.astype("int16"), quadratic * sums.peak)
+    if sums.squares is not None:
+        fit = fit._replace(variance=(influence[:, None] * sums.squares[products] * influence[None]).sum())
+    if extra == "coefficients":
+        scaled = monomials.recentre(jax.vmap(factor.solve, 1, 1)(responses), z, degree)
+        return fit._replace(coefficients=scaled * monomials.evaluate(unit, degree)[:, None])
+    return fit

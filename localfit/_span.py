@@ -1,0 +1,72 @@
+"""A nearest-neighbour bandwidth, as loess defines it."""
+
+import math
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from ._engine.neighbours import kth_nearest
+from ._window import Window
+
+_TIED = 1e-9
+"""The radius where all the neighbours lie at the target, in units of the columns' spread."""
+
+
+@jax.tree_util.register_static
+class Span:
+    """The radius at any target: the distance within which this share of the rows lies."""
+
+    def __init__(self, x: np.ndarray, share: float, scale: np.ndarray | None = None) -> None:
+        self.x, self.share, self.scale = x, share, _trimmed_deviation(x) if scale is None else scale
+        self.count = min(max(math.floor(len(x) * share + 1e-5), 1), len(x))
+        self._recent = list[tuple[np.ndarray, np.ndarray]]()
+
+    def window(self, gaussian: bool) -> Window:
+        """A compact kernel ends at the radius, and a Gaussian's standard deviation is the radius ÷ 2.5."""
+        return Window((2.5 if gaussian else 1) / self.scale, span=self)
+
+    def radius(self, targets: np.ndarray) -> np.ndarray:
+        """In units of `scale`. The last few answers are kept, since each refit asks again."""
+        for before, radius in self._recent:
+            if np.array_equal(before, targets):
+                return radius
+        radius = self._stretched(kth_nearest(self._rows, self._scaled(targets), self.count))
+        self._recent = [(targets.copy(), radius), *self._recent[:3]]
+        return radius
+
+    def slopes(self, targets: np.ndarray) -> np.ndarray:
+        """The gradient of the radius's logarithm."""
+        offsets = kth_nearest(self._rows, self._scaled(targets), self.count, offsets=True)
+        return offsets / np.maximum((offsets**2).sum(1, keepdims=True), _TIED**2) / self.scale
+
+    @cached_property
+    def least(self) -> float:
+        """About the radius where the rows are densest."""
+        # A thinned set of rows, with as much smaller a count, has about the same radii.
+        generator, step = np.random.default_rng(0), max(self.count // 64, 1)
+        rows = (
+            self._rows if step == 1 else self._rows[generator.integers(len(self.x), size=len(self.x) // step)]
+        )
+        distances = kth_nearest(rows, generator.choice(self._rows, 64), min(self.count // step, len(rows)))
+        return float(np.quantile(self._stretched(distances), 0.2))
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return self._scaled(self.x)
+
+    def _scaled(self, points: np.ndarray) -> np.ndarray:
+        return np.clip((points - self.x[0]) / self.scale, -1e100, 1e100)
+
+    def _stretched(self, distances: np.ndarray) -> np.ndarray:
+        return np.maximum(distances, _TIED) * math.sqrt(max(self.share, 1))
+
+
+def _trimmed_deviation(x: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation without a tenth of its values at either end; if that is 0, with them."""
+    trim, scales = math.ceil(0.1 * len(x)), []
+    for column in x.T:
+        middle = np.sort(column)[trim : len(x) - trim]
+        kept = middle if len(middle) > 1 and middle[-1] > middle[0] else column
+        scales.append((kept / width).std(ddof=1) * width if (width := np.ptp(kept)) else 1.0)
+    return np.array(scales)

@@ -1,0 +1,112 @@
+"""Local likelihood against statsmodels' GLM at each target."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import localfit as lf
+
+FAMILIES = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
+Q = np.linspace(0.05, 0.95, 10)
+
+
+def truth(family, x):
+    return expit(2 * np.sin(7 * x)) if family == "binomial" else np.exp(1 + 1.5 * np.sin(7 * x))
+
+
+def draw(family, seed, rows=400):
+    generator = np.random.default_rng(seed)
+    x = generator.uniform(size=rows)
+    return x, generator.binomial(1, truth(family, x)) if family == "binomial" else generator.poisson(
+        truth(family, x)
+    )
+
+
+def glm(family, x, y, target, h, weights=1.0):
+    weights = weights * np.exp(-(((x - target) / h) ** 2) / 2)
+    return (
+        sm.GLM(y, sm.add_constant(x - target), FAMILIES[family], var_weights=weights).fit(tol=1e-13).params[0]
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_fit_its_gradient_and_its_score_are_a_glms(family):
+    x, y = draw(family, 0, 80)
+    model, mean = lf.fit(x, y, 0.15, family=family), FAMILIES[family].link.inverse
+    expected = np.array([glm(family, x, y, target, 0.15) for target in Q])
+    assert_allclose(model.predict(Q, link=True), expected, atol=1e-9)
+    assert_allclose(model.predict(Q), mean(expected), rtol=1e-9)
+    differences = (model.predict(Q + 1e-5) - model.predict(Q - 1e-5)) / 2e-5
+    assert_allclose(model.gradient(Q)[:, 0], differences, rtol=1e-5, atol=1e-6)
+    left_out = [glm(family, np.delete(x, i), np.delete(y, i), x[i], 0.15) for i in range(80)]
+    deviances = [FAMILIES[family].deviance(y, mu) for mu in (mean(np.array(left_out)), np.full(80, y.mean()))]
+    assert model.cv_error == pytest.approx(np.sqrt(deviances[0] / deviances[1]), rel=1e-8)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_selection_minimises_the_deviance_and_intervals_cover(family):
+    x, y = draw(family, 0)
+    model = lf.fit(x, y, family=family)
+    assert model.cv_error <= min(lf.fit(x, y, h, family=family).cv_error for h in np.geomspace(0.02, 0.3, 12))
+    covered = []
+    for seed in range(40):
+        fitted = lf.fit(*draw(family, seed), model.bandwidth, family=family)
+        limits = [fitted.interval(Q, kind=kind) for kind in ("pointwise", "uniform")]
+        covered.append([(each.lower < truth(family, Q)) & (truth(family, Q) < each.upper) for each in limits])
+    assert 0.92 < np.mean(covered, axis=(0, 2))[0] < 0.985
+    assert np.all(covered, axis=2)[:, 1].mean() >= 0.875
+    on_link, mapped = model.interval(Q, link=True), model.interval(Q)
+    assert_allclose(FAMILIES[family].link.inverse(on_link.upper), mapped.upper)
+    assert_allclose(on_link.upper - on_link.corrected, 1.96 * on_link.se, rtol=0.01)
+
+
+def test_proportions_with_trials_are_their_rows():
+    x, y = draw("binomial", 1)
+    values, trials = np.unique(x.round(1), return_counts=True)
+    shares = np.array([y[x.round(1) == value].mean() for value in values])
+    grouped = lf.fit(values, shares, 0.15, family="binomial", weights=trials)
+    assert_allclose(grouped.predict(Q), lf.fit(x.round(1), y, 0.15, family="binomial").predict(Q), rtol=1e-9)
+
+
+def test_huge_and_overdispersed_counts():
+    x, y = draw("poisson", 2)
+    model, scaled = (lf.fit(x, counts, 0.04, family="poisson") for counts in (y, 1e6 * y))
+    assert_allclose(scaled.predict(Q), 1e6 * model.predict(Q), rtol=1e-8)
+    assert_allclose(scaled.interval(Q, link=True).se, model.interval(Q, link=True).se, rtol=1e-5)
+    assert model.sigma == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(("family", "y"), [("binomial", np.arange(20) > 9), ("poisson", np.zeros(20))])
+def test_separation_gives_a_finite_marked_answer(family, y):
+    model = lf.fit(np.arange(20), y, 2, family=family)
+    with pytest.warns(lf.WindowWarning, match="separated") as caught:
+        estimates = model.predict([0, 9.5, 19], link=True)
+    assert len(caught) == 1
+    assert (model.status([0, 19]) == lf.Status.SEPARATED).all()
+    assert (abs(estimates) < 4).all()
+    assert estimates[0] < -1
+    assert_allclose(estimates[0], estimates[2] * (-1 if y.any() else 1))
+
+
+def test_large_data_is_within_the_tolerance():
+    x, y = draw("binomial", 3, 20_000)
+    model = lf.fit(x, y, 0.03, family="binomial")
+    assert model.method == "lattice"
+    assert_allclose(model.predict(Q), [expit(glm("binomial", x, y, target, 0.03)) for target in Q], atol=5e-4)
+
+
+def test_bad_settings_are_refused():
+    x, y = draw("poisson", 0)
+    for response, options, message in [
+        (y, {"family": "binomial"}, "from 0 to 1"),
+        (-y, {"family": "poisson"}, "negative"),
+        (y, {"family": "gamma"}, "family must be"),
+        (y, {"family": "poisson", "robust": True}, "does not combine"),
+        (y, {"family": "poisson", "bandwidth": "gcv"}, "does not combine"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            lf.fit(x, response, **options)
+    with pytest.raises(ValueError, match="'prediction' is not available"):
+        lf.fit(x, y, 0.1, family="poisson").interval(Q, kind="prediction")
