@@ -20,6 +20,7 @@ class Span:
     def __init__(self, x: np.ndarray, share: float, scale: np.ndarray | None = None) -> None:
         self.x, self.share, self.scale = x, share, _trimmed_deviation(x) if scale is None else scale
         self.count = min(max(math.floor(len(x) * share + 1e-5), 1), len(x))
+        self._origin = np.median(x[:: max(len(x) // 128, 1)], axis=0)
         self._recent = list[tuple[np.ndarray, np.ndarray]]()
 
     def window(self, gaussian: bool) -> Window:
@@ -31,13 +32,13 @@ class Span:
         for before, radius in self._recent:
             if np.array_equal(before, targets):
                 return radius
-        radius = self._stretched(kth_nearest(self._rows, self._scaled(targets), self.count))
+        radius = self._stretched(_offsets(self._rows, self._scaled(targets), self.count))
         self._recent = [(targets.copy(), radius), *self._recent[:3]]
         return radius
 
     def slopes(self, targets: np.ndarray) -> np.ndarray:
         """The gradient of the radius's logarithm."""
-        offsets = kth_nearest(self._rows, self._scaled(targets), self.count, offsets=True)
+        offsets = _offsets(self._rows, self._scaled(targets), self.count)
         return offsets / np.maximum((offsets**2).sum(1, keepdims=True), _TIED**2) / self.scale
 
     @cached_property
@@ -48,18 +49,22 @@ class Span:
         rows = (
             self._rows if step == 1 else self._rows[generator.integers(len(self.x), size=len(self.x) // step)]
         )
-        distances = kth_nearest(rows, generator.choice(self._rows, 64), min(self.count // step, len(rows)))
-        return float(np.quantile(self._stretched(distances), 0.2))
+        offsets = _offsets(rows, generator.choice(self._rows, 64), min(self.count // step, len(rows)))
+        return float(np.quantile(self._stretched(offsets), 0.2))
 
     @cached_property
     def _rows(self) -> np.ndarray:
         return self._scaled(self.x)
 
     def _scaled(self, points: np.ndarray) -> np.ndarray:
-        return np.clip((points - self.x[0]) / self.scale, -1e100, 1e100)
+        return np.clip((points - self._origin) / self.scale, -1e100, 1e100)
 
-    def _stretched(self, distances: np.ndarray) -> np.ndarray:
-        return np.maximum(distances, _TIED) * math.sqrt(max(self.share, 1))
+    def _stretched(self, offsets: np.ndarray) -> np.ndarray:
+        return np.maximum(np.linalg.norm(offsets, axis=1), _TIED) * math.sqrt(max(self.share, 1))
+
+
+def _offsets(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
+    return targets - kth_nearest(rows, targets, k)
 
 
 def _trimmed_deviation(x: np.ndarray) -> np.ndarray:

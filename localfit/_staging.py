@@ -102,7 +102,8 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, size: int, *context: A
         running.append(None if chunk is None else function(chunk))
         if step >= 0:
             part = running.popleft()
-            joined = joined or jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), part)
+            if joined is None:
+                joined = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), part)
             for whole, values in zip(jax.tree.leaves(joined), jax.tree.leaves(part), strict=True):
                 whole[step * size : (step + 1) * size] = np.asarray(values)[: count - step * size]
     return joined

@@ -231,7 +231,12 @@ def _fit_sampled(
     if not (smoother.large and plain) or passing or (surface := smoother.sampled(window, extra)) is None:
         fit = exactly(np.arange(len(known)))
         return fit._replace(on_lattice=np.zeros(len(known), bool)) if smoother.large else fit
-    fit = surface.read(points.x, term_count(smoother.data), extra == "variance")
+    fit = surface.read(
+        points.x,
+        lambda index: window.span.radius(given[index]),
+        term_count(smoother.data),
+        extra == "variance",
+    )
     if len(rest := np.flatnonzero(known & ~fit.on_lattice)):
         for whole, part in zip(jax.tree.leaves(fit), jax.tree.leaves(exactly(rest)), strict=False):
             whole[rest] = part

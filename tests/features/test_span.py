@@ -21,8 +21,7 @@ def test_the_kth_neighbour_is_a_trees(seed):
     rows = np.exp(generator.normal(size=(3000, 1 + seed % 3))).round(seed)
     targets, k = np.vstack([rows[:700], 9 * rows[:30]]), int(generator.choice([1, 7, 200, 3000]))
     expected = KDTree(rows).query(targets, [k])[0][:, 0]
-    assert_allclose(kth_nearest(rows, targets, k), expected, rtol=1e-12)
-    assert_allclose(np.linalg.norm(kth_nearest(rows, targets, k, offsets=True), axis=1), expected, rtol=1e-12)
+    assert_allclose(np.linalg.norm(kth_nearest(rows, targets, k) - targets, axis=1), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "tricube"])
