@@ -19,7 +19,7 @@ from sklearn.model_selection import ParameterGrid
 import localfit as lf
 from localfit import _bid, _paper
 from localfit._inputs.sample import read_sample
-from localfit._model.model import host_precision
+from localfit._model.results import host_precision
 from localfit._sparse.partial import PartialFit
 from localfit._sparse.structure import Structure
 

@@ -8,9 +8,10 @@ from ._functions import LocalFit, cv_error, local_fit, plan, rse, select_bandwid
 from ._inputs.bandwidth import PerResponse, PerTarget
 from ._kernels import Kernel
 from ._model.batch import Batch, BatchWarning
-from ._model.intervals import Interval
+from ._model.interval import Interval
 from ._model.learnt import Compared
-from ._model.model import Model, WindowWarning
+from ._model.model import Model
+from ._model.results import WindowWarning
 from ._model.sparse import SparseModel
 from ._rodeo import Rodeo, rodeo
 from ._saving.models import load

@@ -9,7 +9,7 @@ from ._inputs.many_columns import read_many_columns
 from ._inputs.sample import Sample
 from ._inputs.terms import MAX_TERMS
 from ._kernels import Kernel, Weighting
-from ._model.model import host_precision
+from ._model.results import host_precision
 from ._model.sparse import Scaling, SparseModel, SparseState
 from ._model.summary import Settings, listed
 from ._selection.copies import merge_copies

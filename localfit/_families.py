@@ -31,6 +31,10 @@ class Family(Enum):
             return 2 * (entropy(y) - y - y * eta + self.moments(eta)[0])
         return 2 * (entropy(y) + entropy(1 - y) - y * eta + xp.logaddexp(0, eta))
 
+    def link(self, mean: Array) -> Array:
+        """η for a mean, kept finite."""
+        return self.constant(1e12 * mean, 1e12 + 0 * mean)
+
     def constant(self, total: Array, mass: Array) -> Array:
         """η for rows of this total y and weight, with half an event added, so that it is finite."""
         xp = namespace(total, mass)

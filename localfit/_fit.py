@@ -9,7 +9,8 @@ from ._inputs.options import Options
 from ._inputs.sample import read_sample
 from ._inputs.terms import Basis
 from ._job import Job
-from ._model.model import Model, host_precision
+from ._model.model import Model
+from ._model.results import host_precision
 from ._staging import staged
 
 

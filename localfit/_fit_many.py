@@ -12,7 +12,7 @@ from ._inputs.engine import checked_mesh
 from ._job import Found, Job
 from ._learning.learn import is_learnt
 from ._model.batch import Batch, BatchWarning, Failure
-from ._model.model import host_precision
+from ._model.results import host_precision
 from ._selection.many import select_many
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ._engine.planning import sample as spread_sample
 from ._inputs.many_columns import read_many_columns
 from ._inputs.terms import check_terms
-from ._model.model import host_precision
+from ._model.results import host_precision
 from ._selection.copies import merge_copies
 from ._selection.survey import survey
 from ._sparse import greedy
@@ -40,6 +40,17 @@ class Rodeo:
     def narrowed(self) -> np.ndarray:
         """Whether each bandwidth was narrowed, shape (m, d): if so, m is nonlinear in that column there."""
         return self.bandwidth < self.path[..., 0, :]
+
+    def plot(self, ax: Any = None, *, target: int = 0) -> Any:
+        """Draw the bandwidths' paths at one of the targets. Needs matplotlib."""
+        from ._plots.sparse import path_plot
+
+        paths = self.path.reshape(-1, *self.path.shape[-2:])
+        if not 0 <= target < len(paths) or np.isnan(paths[target]).any():
+            raise ValueError(
+                f"target must be the place of one of the {len(paths):,} targets, not missing; got {target!r}"
+            )
+        return path_plot(ax, paths[target], self.columns)
 
     def __repr__(self) -> str:
         counts = self.narrowed.reshape(-1, len(self.columns)).sum(0)

@@ -47,7 +47,7 @@ def kth_nearest(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
         inner = squares < (np.maximum(middle - slack, 0) ** 2)[:, None]
         shell = (squares <= ((middle + slack) ** 2)[:, None]) ^ inner
         return [
-            _Cluster(start + a, start + b, rows.compress(kept, axis=0), rank - np.count_nonzero(within))
+            _Cluster(start + a, start + b, rows.compress(kept, axis=0), rank - int(np.count_nonzero(within)))
             for (a, b), kept, within in zip(pairwise(cuts), shell, inner, strict=True)
         ]
 

@@ -20,6 +20,10 @@ Prepare = Callable[[Points, np.ndarray, np.ndarray, int, np.ndarray | None], Smo
 """From rows, y of shape (n, k), weights, a degree and each row's variance to a smoother."""
 
 
+class TooFew(ValueError):
+    """The rows, or the limit on terms, do not allow for a corrected fit."""
+
+
 class LinearSmoother(NamedTuple):
     """A local fit of one response whose weights ℓ(x) do not depend on that response."""
 
@@ -54,7 +58,7 @@ class Correction:
         if not self.plain.polynomial and not self._adds_terms(order) and self._adds_terms(order + 2):
             order += 2  # The basis is itself a polynomial of that order.
         if (terms := self._terms(order)) > MAX_TERMS:
-            raise ValueError(
+            raise TooFew(
                 f"an interval corrects the bias with polynomials of order {order} in"
                 f" {self.plain.rows.x.shape[1]} columns, which makes {terms:,} terms at each target; the"
                 f" limit is {MAX_TERMS}. Fit fewer columns, or a lower degree"

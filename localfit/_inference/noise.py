@@ -11,7 +11,7 @@ from .._smoother.smoother import Smoother, evaluate
 from .._smoother.target import Points
 from .._window import Window
 from .cells import Cells, pool, spread
-from .linear import Correction, Prepare
+from .linear import Correction, Prepare, TooFew
 from .windows import scaled
 
 _LEAST_SHARE = 0.05
@@ -164,7 +164,7 @@ def _residuals(correction: Correction, chosen: np.ndarray) -> Residuals:
         if freedom.sum() >= min(0.2 * len(share), 30):
             break
     if not freedom.any():
-        raise ValueError(
+        raise TooFew(
             f"{len(share)} rows are too few for an interval: the bias-corrected fit has {fit.rank.max()}"
             " terms, which leaves nothing to estimate the noise from"
         )

@@ -35,10 +35,21 @@ class Columns:
 
     def take(self, index: Sequence[int]) -> "Columns":
         """Some of the columns, under the labels that they have here."""
-        labels, origins, levels = (
-            tuple(part[j] for j in index) for part in (self.labels, self.origins, self.levels)
-        )
-        return Columns(labels, origins, levels)
+        parts: Any = (tuple(part[j] for j in index) for part in (self.labels, self.origins, self.levels))
+        return Columns(*parts)
+
+    def in_days(self) -> "Columns":
+        """With dates as durations since their origin."""
+        origins = tuple(None if origin is None else origin - origin for origin in self.origins)
+        return Columns(self.names, origins, self.levels)
+
+    def index(self, column: Any) -> int:
+        """The place of a column that is given by its name or its place."""
+        if isinstance(column, str) and column in self.labels:
+            return self.labels.index(column)
+        if isinstance(column, int | np.integer) and 0 <= column < len(self.labels):
+            return int(column)
+        raise ValueError(f"there is no column {column!r}; the columns are {list(self.labels)}")
 
     def targets(self, targets: Any) -> tuple[np.ndarray, tuple[int, ...]]:
         """As `shaped_targets`. A frame's columns are matched by name if X had names."""
@@ -73,6 +84,13 @@ class Columns:
         """Values of column j, as dates again if they were."""
         origin = self.origins[j]
         return values if origin is None or origin.dtype.kind == "m" else origin + durations(values)
+
+    def restored(self, j: int, values: np.ndarray) -> np.ndarray:
+        """Values of column j, as times or labels again if they were."""
+        if (levels := self.levels[j]) is not None:
+            labels = dict(zip(levels.codes, levels.labels, strict=True))
+            return np.array([labels.get(code) for code in values], object)
+        return values if self.origins[j] is None else self.origins[j] + durations(values)
 
     def widths_in(self, widths: Any, name: str) -> Any:
         """A bandwidth or a bound as numbers. It may be by name, with durations for times and λ for categories."""

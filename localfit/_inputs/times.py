@@ -45,7 +45,8 @@ def origin_of(column: np.ndarray) -> Any:
 
 
 def durations(days: np.ndarray) -> np.ndarray:
-    return np.round(np.asarray(days) * 86_400e6).astype("m8[us]")
+    with np.errstate(invalid="ignore"):  # NaN becomes NaT.
+        return np.round(np.asarray(days) * 86_400e6).astype("m8[us]")
 
 
 def duration_text(days: float) -> str:

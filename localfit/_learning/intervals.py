@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from .._inference.limits import Limits, Request, margins
+from .._inference.linear import TooFew
 from .._inference.noise import Noise, noise_from, standardised
 from .._inference.tails import error_table
 from .._smoother.target import Points
@@ -35,7 +36,7 @@ class LearntInference:
         own, relative = (each * lesson.weights / lesson.weights.max() for each in (leverage, variance))
         share = 1 - 2 * own + relative
         if share.sum() < 0.05 * len(share) + 1:
-            raise ValueError("the fit all but interpolates, which leaves nothing to estimate the noise from")
+            raise TooFew("the fit all but interpolates, which leaves nothing to estimate the noise from")
         columns = np.stack([self._residuals * np.sqrt(self._precisions), own, share])
         return noise_from(
             lambda chosen: standardised(*columns[:, chosen]), lesson.x, lesson.prepare, self.equal_variance

@@ -46,8 +46,8 @@ def with_parameters(basis: Any, values: np.ndarray) -> Any:
     """The inverse of `parameters`."""
     leaves, tree = jax.tree.flatten(basis)
     parts = iter(np.split(values, np.cumsum([np.size(leaf) for leaf in leaves if _tunable(leaf)])))
-    return tree.unflatten(
-        [next(parts).reshape(np.shape(leaf)) if _tunable(leaf) else leaf for leaf in leaves]
+    return jax.tree.unflatten(
+        tree, [next(parts).reshape(np.shape(leaf)) if _tunable(leaf) else leaf for leaf in leaves]
     )
 
 

@@ -11,7 +11,8 @@ from jax.sharding import Mesh
 from .._inputs.terms import target_points
 from .._smoother.many import evaluate_many
 from .local import LocalState
-from .model import Model, host_precision
+from .model import Model
+from .results import host_precision
 
 
 class BatchWarning(UserWarning):

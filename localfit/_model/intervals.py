@@ -1,9 +1,9 @@
-"""`Model.interval`: its arguments, its result, and the way from a fitted state to inference."""
+"""`Model.interval`: its arguments, and the way from a fitted state to inference."""
 
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,33 +11,10 @@ from .._families import Family
 from .._inference.limits import KINDS, Limits, Request
 from .._inputs.arrays import numbers
 from .._smoother.target import Status
+from .interval import Estimates
 from .state import Limiting, State
 
 _MOST_DRAWS = 1_000_000
-
-
-class Interval(NamedTuple):
-    """Estimates with their limits. Arrays are shaped as by `Model.predict`, or by `Model.gradient`.
-
-    Attributes:
-        estimate: The plain fit, which is the better point estimate.
-        bias: Its estimated bias: `estimate` − `corrected`.
-        corrected: The fit with the next polynomial terms added. The limits are centred on it.
-        se: The standard error of `corrected`.
-        lower: The lower limit.
-        upper: The upper limit.
-        sigma: The noise's standard deviation σ(x), for a row of average weight; shaped as by `predict`.
-        status: A `Status` code for each target: 0 unless one of its windows was widened, or it is missing.
-    """
-
-    estimate: np.ndarray
-    bias: np.ndarray
-    corrected: np.ndarray
-    se: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    sigma: np.ndarray
-    status: np.ndarray
 
 
 def checked_request(level: Any, kind: Any, gradient: bool, draws: Any, seed: Any) -> Request:
@@ -83,12 +60,12 @@ def checked_precision(weights: Any, kind: str, targets: int) -> np.ndarray:
     return np.broadcast_to(values, (targets,))
 
 
-def on_scale_of_y(interval: Interval, family: Family, dispersion: float) -> Interval:
+def on_scale_of_y(interval: Estimates, family: Family, dispersion: float) -> Estimates:
     """From the link's scale. The limits are mapped, so they stay within the range of the mean."""
     (estimate, variance), (corrected, slope) = map(family.moments, (interval.estimate, interval.corrected))
     lower, upper = (family.moments(end)[0] for end in (interval.lower, interval.upper))
     sigma = dispersion * np.sqrt(variance)
-    return Interval(
+    return Estimates(
         estimate, estimate - corrected, corrected, interval.se * slope, lower, upper, sigma, interval.status
     )
 
@@ -101,7 +78,7 @@ class Intervals:
 
     def at(
         self, x: np.ndarray, request: Request, gradient: bool, equal_variance: bool, only: int | None = None
-    ) -> Interval:
+    ) -> Estimates:
         """Every field has a last axis for responses. Missing targets get NaN, and take no part in a band.
 
         With `only`, the other responses' limits are left as NaN.
@@ -126,6 +103,6 @@ class Intervals:
                         whole[known, ..., j] = part
         corrected, se, margin, sigma, marks = limits
         lower, upper = corrected - margin, corrected + margin
-        return Interval(
+        return Estimates(
             estimate, estimate - corrected, corrected, se, lower, upper, sigma, np.maximum(status, marks)
         )

@@ -18,6 +18,7 @@ from .._selection.copies import merge_copies
 from .._selection.criteria import Scoring
 from .._selection.direct import Scorer
 from .._selection.parts import score_large
+from .._smoother.equivalent import itself, summaries
 from .._smoother.smoother import Points, Smoother, by_response, fit_by_response, prepare
 from .._smoother.target import Fit, Status
 from .._smoother.widening import evaluate_widening
@@ -188,6 +189,19 @@ class LocalState(Trained):
         if self.per_response:
             return by_response(score, validation.smoother, self.window)[:, 0]
         return score(validation.smoother, self.window)
+
+    def equivalent_kernel(self, x: np.ndarray, response: int) -> np.ndarray:
+        """ℓ at one finite target, (1, d). A likelihood has that of its last step."""
+        training, design = self.training, self.training.smoother.data
+        window = (
+            jax.tree.map(lambda array: array[response], self.window) if self.per_response else self.window
+        )
+        window = window._replace(precision=window.at(x).precision.ravel(), span=None)
+        weights = self.working()[1] if design.family else training.data.weights
+        target = self.points(x, False)
+        return np.asarray(
+            summaries(training.rows, target, weights, window, design.kernel, None, itself, design.degree)
+        )[0]
 
     def inferences(self, equal_variance: bool) -> list[Inference]:
         return [Inference(each, equal_variance, self.selected) for each in self._corrections]

@@ -1,44 +1,34 @@
-"""The fitted model."""
+"""The fitted model: its results, and how it is shown and saved."""
 
 import os
-import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from .._inference.limits import KINDS, Request
-from .._inputs.sample import Sample
-from .._selection.search import Selection
-from .._smoother.target import Fit, Status
-from .intervals import Interval, Intervals, checked_precision, checked_request, on_scale_of_y
-from .learnt import Compared, LearntState
-from .robust import RobustState
-from .state import State
-from .summary import Settings, Summary, summarise
+from .._inference.limits import KINDS
+from .._inference.linear import TooFew
+from .._inputs.tables import Column
+from .._inputs.terms import basis_values
+from .._smoother.target import Status
+from .intervals import checked_request
+from .learnt import LearntState
+from .local import LocalState
+from .results import Results, host_precision
+from .summary import Summary, summarise
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from .._plots.fits import Band, Scene
 
-_LEAST_FOR_BAND = 15
-"""More rows than a corrected fit in one column has terms, at any degree."""
-
-
-class WindowWarning(UserWarning):
-    """Some targets had too little data in their windows, and were fitted another way."""
-
-
-def host_precision() -> AbstractContextManager[Any]:
-    """Allow float64 for a while, except on a TPU, without touching the user's configuration."""
-    return jax.enable_x64(jax.default_backend() != "tpu")
+_MOST_PANELS = 24
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Results):
     """A local regression, as returned by `fit`. Results are NumPy arrays, computed when first asked for.
+
+    Each plot needs matplotlib. It takes `ax`, with as many axes as it has panels, and returns its axes.
 
     Attributes:
         bandwidth: As it was given, or as selected: shape (d,), (d, d), or a `PerResponse`. None with a span.
@@ -46,218 +36,130 @@ class Model:
             was learnt.
     """
 
-    bandwidth: Any
-    selection: Selection | None
-    _state: State
-    _sample: Sample
-    _settings: Settings
-    _origin: Any  # the job and what it found, to save
-
-    @property
-    def span(self) -> float | None:
-        """As it was given or selected; None for a fit with a bandwidth."""
-        return self._settings.span
-
-    @property
-    def robustness(self) -> np.ndarray | None:
-        """For a robust fit, the factor from 0 to 1 on each input row's weight; NaN for rows not in use."""
-        if not isinstance(self._state, RobustState):
-            return None
-        factors = np.full(len(self._sample.in_use), np.nan)
-        factors[self._sample.in_use] = self._state.robustness
-        return factors
-
-    @property
-    def basis(self) -> Any:
-        """Φ as a function of one point: as given, tuned or learnt. For "auto", that of the heaviest candidate."""
-        return self._settings.basis
-
-    @property
-    def candidates(self) -> tuple[Compared, ...]:
-        """The fits that `basis="auto"` compared, with their scores and weights; else empty."""
-        return self._state.candidates if isinstance(self._state, LearntState) else ()
-
-    def predict(self, targets: Any, *, link: bool = False) -> np.ndarray:
-        """The estimate at each target: shape (m,), or (m, k) for several responses; NaN if it is missing.
-
-        A window that does not determine its estimate is widened, with one `WindowWarning` for the call.
-        With a `family` this is the mean of y, or with `link` its logit or logarithm.
-        """
-        fit, shape = self._at(targets)
-        _warn(fit.status, "targets", "model.status(targets)")
-        return self._shaped(self._scaled(fit, link).estimate, shape)
-
-    def gradient(self, targets: Any, *, link: bool = False) -> np.ndarray:
-        """The gradient of the fitted surface, by autodiff: shape (m, d) or (m, d, k).
-
-        It is per day for times, and NaN for categories.
-        """
-        fit, shape = self._at(targets, gradient=True)
-        _warn(fit.status, "targets", "model.status(targets, gradient=True)")
-        slopes = np.where(
-            self._sample.columns.categorical[:, None], np.nan, np.asarray(self._scaled(fit, link).gradient)
-        )
-        return self._shaped(slopes, (*shape, slopes.shape[1]))
-
-    def interval(
-        self,
-        targets: Any = None,
-        level: float = 0.95,
-        kind: str = "pointwise",
-        *,
-        gradient: bool = False,
-        link: bool = False,
-        equal_variance: bool = False,
-        weights: Any = None,
-        draws: int | None = None,
-        seed: int = 0,
-    ) -> Interval:
-        """Bias-corrected limits for m(x), its gradient or a new observation, given independent rows.
-
-        Args:
-            targets: As for `predict`; by default the input rows.
-            level: The probability of covering.
-            kind: "pointwise" for each target by itself, "uniform" for all of them at once, or "prediction"
-                for a new y at each.
-            gradient: Give everything for the gradient instead.
-            link: With a `family`, stay on the link's scale, where the limits are found, and do not map them.
-            equal_variance: Take σ as constant, rather than estimate how it varies with x.
-            weights: Of the new observations, on the scale of the fit's; by default the mean of those.
-            draws: Bootstrap draws for a uniform band; by default 400, and more above level 0.975.
-            seed: Of those draws.
-
-        Example:
-            >>> from localfit import fit
-            >>> x = np.linspace(0, 1, 300)
-            >>> y = np.sin(6 * x) + np.random.default_rng(0).normal(0, 0.2, 300)
-            >>> band = fit(x, y, bandwidth=0.05).interval(x, kind="uniform")
-            >>> bool(((band.lower < np.sin(6 * x)) & (np.sin(6 * x) < band.upper)).all())
-            True
-        """
-        request = checked_request(level, kind, gradient, draws, seed)
-        x = self._sample.data.x
-        x, shape = (x, (len(x),)) if targets is None else self._sample.columns.targets(targets)
-        if weights is not None:
-            precision = checked_precision(weights, kind, len(x)) / self._sample.used.weights.mean()
-            request = request._replace(precision=precision)
-        if gradient and self._settings.family and not link:
-            raise ValueError(
-                "with a family, the gradient has intervals on the link's scale only: pass link=True"
-            )
-        options = {"gradient": bool(gradient), "equal_variance": bool(equal_variance)}
-        *values, sigma, status = self._limits(x, request, link, **options)
-        if gradient:
-            values = [np.where(self._sample.columns.categorical[:, None], np.nan, array) for array in values]
-        _warn(status, "targets", "The result's status")
-        full = (*shape, x.shape[1]) if gradient else shape
-        shaped = [self._shaped(array, full) for array in values]
-        return Interval._make([*shaped, self._shaped(sigma, shape), status.max(1).reshape(shape)])
-
-    def status(self, targets: Any = None, *, gradient: bool = False) -> np.ndarray:
-        """A `Status` code for each target, by default for each input row: 0 unless it is marked.
-
-        With `gradient`, the marks are those of `gradient`, which needs more of a window than `predict`.
-        """
-        if targets is None and not gradient:
-            return self._own.status.max(1)
-        if targets is None:
-            with host_precision():
-                return self._state.at_targets(self._sample.data.x, gradient).status.max(1)
-        fit, shape = self._at(targets, gradient)
-        return fit.status.max(1).reshape(shape)
-
-    def on_lattice(self, targets: Any = None) -> np.ndarray:
-        """Whether the lattice, rather than the exact engine, served each target; by default each input row."""
-        fit, shape = (self._own, self._sample.in_use.shape) if targets is None else self._at(targets)
-        return np.zeros(shape, bool) if fit.on_lattice is None else fit.on_lattice.any(1).reshape(shape)
-
-    @property
-    def method(self) -> str:
-        """What ran for `fitted`: "lattice" if that served any rows, else "exact"."""
-        return "lattice" if self.on_lattice().any() else "exact"
-
-    @cached_property
-    def fitted(self) -> np.ndarray:
-        """The estimate at each input row; NaN for rows that were dropped as missing."""
-        _warn(self._own.status, "rows", "model.status()", stacklevel=4)
-        return self._shaped(self._scaled(self._own).estimate.copy(), (len(self._sample.data.x),))
-
-    @property
-    def residuals(self) -> np.ndarray:
-        """y − fitted."""
-        return (self._sample.data.y.reshape(self.fitted.shape) - self.fitted).astype(self.fitted.dtype)
-
-    @cached_property
-    def cv_error(self) -> Any:
-        """The cross-validated RSE at this bandwidth, with isolated rows unscored and copies left out together.
-
-        With a `family` it is the root of the cross-validated deviance over that of a constant.
-        """
-        with host_precision():
-            return self._shaped(self._state.cv_error(), ())
-
-    @cached_property
-    def edf(self) -> Any:
-        """The effective degrees of freedom: the trace of the matrix S that maps y to the fitted values."""
-        with host_precision():
-            return self._shaped(self._for_each(self._state.edf()), ())
-
-    @cached_property
-    def sigma(self) -> Any:
-        """The noise's standard deviation at a row of average weight: √(RSS / (n − 2 tr S + tr SᵀS)).
-
-        It is NaN if the fit interpolates, and so leaves no degrees of freedom. With a `family` it is the root of
-        the dispersion.
-        """
-        with host_precision():
-            return self._shaped(self._state.sigma(), ())
-
     def summary(self) -> Summary:
         """The settings and the quality of the fit, as a table for a terminal or a notebook."""
-        measures = {"cv error (RSE)": self.cv_error, "edf": self.edf, "sigma": self.sigma}
+        measures = {
+            "edf": self.edf,
+            "sigma": self.sigma,
+            "R²": self.r_squared,
+            "cv error (RSE)": self.cv_error,
+        }
+        if self._settings.family is not None:
+            names = "edf", "√dispersion", "deviance explained", "cv error (√ deviance share)"
+            measures = dict(zip(names, measures.values(), strict=True))
         copies, served = self._state.copies, self.on_lattice()[self._sample.in_use]
         return summarise(self._sample, self._settings, measures, copies, self.status(), served)
 
     def plot(
-        self, ax: "Axes | None" = None, *, response: int = 0, band: str | None = "auto", level: float = 0.95
-    ) -> "Axes":
-        """Draw the data with the fitted curve, or for two columns the fitted surface. Needs matplotlib.
+        self,
+        ax: Any = None,
+        *,
+        columns: Any = None,
+        slices: bool = False,
+        at: Mapping[Any, Any] | None = None,
+        response: int = 0,
+        band: str | None = "auto",
+        level: float = 0.95,
+    ) -> Any:
+        """Draw the data with the fit: a curve for one column, a surface for two, and else a slice per column.
+
+        A surface is blank far from the data, and solid if `ax` is three-dimensional. In a slice the other
+        columns are held fixed, and each row is drawn at the slice's value plus its residual.
 
         Args:
             ax: Where to draw; by default a new figure.
+            columns: The names or places of the columns to draw; by default all that the model uses.
+            slices: Draw slices even for two numeric columns.
+            at: Where to hold columns, by name or place; by default at their median, or commonest category.
             response: Which column of y.
-            band: A kind of `interval`, or None. By default a curve gets its uniform band, if there are rows
-                enough for one, and a surface gets none.
+            band: A kind of `interval`, or None. By default curves get one uniform band, if there are rows
+                enough, and a surface gets none.
             level: Of the band.
         """
-        from .plots import Band, plot_fit
+        from .._plots import fits
 
-        if not 0 <= response < self._sample.data.y.shape[1]:
-            raise ValueError(
-                f"response must be from 0 to {self._sample.data.y.shape[1] - 1}, got {response!r}"
-            )
-
-        def surface(x: np.ndarray) -> np.ndarray:
-            with host_precision():
-                return self._scaled(self._state.at_targets(x)).estimate[:, response]
-
-        used, label = self._sample.used, self._sample.responses[response]
-        if band == "auto":
-            band = "uniform" if used.x.shape[1] == 1 and len(used.x) >= _LEAST_FOR_BAND else None
-        elif band is not None and band not in KINDS:
+        chosen, held = self._chosen(columns), self._held(at or {})
+        flat = len(chosen) == 2 and not slices and not self._sample.columns.categorical[chosen].any()
+        if band not in (None, "auto", *KINDS):
             raise ValueError(
                 f"band must be None, 'auto' or one of {', '.join(map(repr, KINDS))}, got {band!r}"
             )
-        request = checked_request(level, band or "pointwise", False, None, 0)
+        kind = band if band != "auto" else None if flat else "uniform"
+        scene = self._scene(response)._replace(
+            band=None if kind is None else self._band(kind, level, response)
+        )
+        if flat:
+            return fits.surface_plot(ax, scene._replace(label=f"fitted {scene.label}"), chosen, held)
+        partial = self._settings.family is None
+        try:
+            return fits.slices(ax, scene, chosen, held, partial)
+        except TooFew:
+            if band != "auto":
+                raise
+            return fits.slices(ax, scene._replace(band=None), chosen, held, partial)
 
-        def limits(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            result = self._limits(x, request, gradient=False, equal_variance=False, only=response)
-            # A window that had to be widened has a bias that its limits do not allow for.
-            hidden = np.where(result.status[:, response] == Status.OK, 0, np.nan)
-            return result.lower[:, response] + hidden, result.upper[:, response] + hidden
+    def plot_residuals(self, ax: Any = None, *, response: int = 0) -> Any:
+        """Three panels: the residuals and their sizes against the fit, and their normal quantiles.
 
-        shown = None if band is None else Band(limits, f"{100 * level:g}% {band} band")
-        return plot_fit(ax, used.x, used.y[:, response], surface, self._sample.columns, label, shown)
+        Residuals are scaled to a row of average weight. With a `family` they are deviance residuals.
+        """
+        from .._plots.diagnostics import residual_plots
+
+        (_, y, weights, _), family, label = (
+            self._sample.used,
+            self._settings.family,
+            self._scene(response).label,
+        )
+        raw, y = self._own.estimate[self._sample.in_use, response], y[:, response]
+        fitted = raw if family is None else family.moments(raw)[0]
+        residuals = y - raw if family is None else np.sign(y - fitted) * np.sqrt(abs(family.deviance(y, raw)))
+        name = "residual" if family is None else "deviance residual"
+        return residual_plots(ax, fitted, residuals * np.sqrt(weights / weights.mean()), name, label)
+
+    def plot_selection(self, ax: Any = None, *, response: int = 0) -> Any:
+        """Draw the score around this fit's bandwidth or span, with the path of the search if there was one."""
+        from .landscape import selection_plot
+
+        self._scene(response)
+        with host_precision():
+            return selection_plot(
+                ax, self._local("plot_selection"), self._settings, self._sample.columns, response
+            )
+
+    def plot_kernel(self, target: Any, ax: Any = None, *, columns: Any = None, response: int = 0) -> Any:
+        """Draw the equivalent kernel: each row's weight in the estimate at one target, over one or two columns."""
+        from .._plots.diagnostics import kernel_plot
+
+        x, scene = self._sample.columns.targets(target)[0], self._scene(response)
+        if len(x) != 1 or not np.isfinite(x).all():
+            raise ValueError(f"target must be one point with no missing value, got {target!r}")
+        with host_precision():
+            weights = self._local("plot_kernel").equivalent_kernel(x, response)
+        if np.isnan(weights).any():
+            raise ValueError("the rows within the bandwidth of this target do not determine its estimate")
+        return kernel_plot(ax, scene.x, x[0], weights, scene.columns, self._chosen(columns)[:2])
+
+    def plot_basis(self, ax: Any = None, *, response: int = 0) -> Any:
+        """Draw each basis function, and then the fit. There must be one or two columns, and no categories."""
+        from .._plots import canvas, fits
+
+        scene, basis, held = self._scene(response), self.basis, self._held({})
+        if len(held) > 2 or scene.columns.categorical.any():
+            raise ValueError("plot_basis() draws fits with one or two numeric columns")
+        stage = self._state.leader.basis if isinstance(self._state, LearntState) else None
+
+        def values(x: np.ndarray) -> np.ndarray:
+            with host_precision():
+                return basis_values(basis, x, "plotted points") if stage is None else stage.points(x).basis
+
+        parts = [
+            scene._replace(y=None, surface=lambda x, j=j: values(x)[:, j], label=f"basis function {j + 1}")  # type: ignore[misc]
+            for j in range(min(values(scene.x[:1]).shape[1], _MOST_PANELS - 1))
+        ]
+        axes, draw = canvas.panels(ax, len(parts) + 1), fits.slices if len(held) == 1 else fits.surface_plot
+        for each, part in zip(axes, [*parts, scene._replace(label=f"fitted {scene.label}")], strict=True):
+            draw(each, part, list(range(len(held))), held)
+        return canvas.returned(axes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its data, to one file that `load` opens. The file holds no code and no pickle."""
@@ -273,66 +175,63 @@ class Model:
     def __repr__(self) -> str:
         return str(summarise(self._sample, self._settings))
 
-    def _at(self, targets: Any, gradient: bool = False) -> tuple[Fit, tuple[int, ...]]:
-        x, shape = self._sample.columns.targets(targets)
-        with host_precision():
-            return self._state.at_targets(x, gradient), shape
+    def _repr_html_(self) -> str:
+        return summarise(self._sample, self._settings)._repr_html_()
 
-    @cached_property
-    def _intervals(self) -> Intervals:
-        return Intervals(self._state)
+    @property
+    def _relevant(self) -> list[int]:
+        return list(range(len(self._sample.columns.labels)))
 
-    @cached_property
-    def _own(self) -> Fit:
-        """The fit at every input row. Rows of zero weight are new targets, and dropped ones missing targets."""
-        with host_precision():
-            fit = self._state.at_rows()
-            if self._sample.in_use.all():
-                return fit
-            rest = self._state.at_targets(self._sample.data.x[~self._sample.in_use])
-        places = np.argsort(np.argsort(~self._sample.in_use, kind="stable"))
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[places], fit, rest)
+    def _chosen(self, columns: Any) -> list[int]:
+        named = [columns] if isinstance(columns, str) or not np.iterable(columns) else columns
+        chosen = self._relevant if columns is None else [self._sample.columns.index(each) for each in named]
+        if not 0 < len(chosen) <= _MOST_PANELS:
+            raise ValueError(
+                f"a plot takes from 1 to {_MOST_PANELS} columns, not {len(chosen)}: pass columns=[…]"
+            )
+        return chosen
 
-    def _for_each(self, values: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(values, self._sample.data.y.shape[1:]).copy()
+    def _held(self, at: Mapping[Any, Any]) -> np.ndarray:
+        x, columns = self._sample.used.x, self._sample.columns
+        held = np.quantile(x[:: len(x) // 50_000 + 1], 0.5, axis=0, method="nearest")
+        for j in np.flatnonzero(columns.categorical):
+            held[j] = np.bincount(x[:, j].astype(int)).argmax()
+        for column, value in at.items():
+            j = columns.index(column)
+            held[j] = columns.take([j]).convert([Column(np.array([value], object))], "at")[0, 0]
+        return held
 
-    def _scaled(self, fit: Fit, link: bool = False) -> Fit:
-        """A likelihood's fit on the scale of y, unless the link's is wanted."""
-        if (family := self._settings.family) is None or link:
-            return fit
-        mean, slope = family.moments(fit.estimate)
-        return fit._replace(
-            estimate=mean, gradient=None if fit.gradient is None else fit.gradient * slope[:, None]
+    def _scene(self, response: int) -> "Scene":
+        from .._plots.fits import Scene
+
+        used = self._sample.used
+        if not 0 <= response < used.y.shape[1]:
+            raise ValueError(f"response must be from 0 to {used.y.shape[1] - 1}, got {response!r}")
+
+        def surface(x: np.ndarray) -> np.ndarray:
+            with host_precision():
+                return self._scaled(self._state.at_targets(x)).estimate[:, response]
+
+        return Scene(
+            used.x, used.y[:, response], self._sample.columns, surface, self._sample.responses[response]
         )
 
-    def _limits(self, x: np.ndarray, request: Request, link: bool = False, **options: Any) -> Interval:
-        with host_precision():
-            interval = self._intervals.at(x, request, **options)
-        if (family := self._settings.family) is None or link:
-            return interval
-        return on_scale_of_y(interval, family, self.sigma)
+    def _band(self, kind: str, level: float, response: int) -> "Band":
+        from .._plots.fits import Band
 
-    def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
-        return values.reshape(shape + self._sample.data.response_shape).astype(self._state.dtype, copy=False)[
-            ()
-        ]
+        request = checked_request(level, kind, False, None, 0)
 
+        def limits(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            result = self._limits(x, request, gradient=False, equal_variance=False, only=response)
+            # The limits of a widened window are a rough guess.
+            hidden = np.where(result.status[:, response] == Status.OK, 0, np.nan)
+            return result.lower[:, response] + hidden, result.upper[:, response] + hidden
 
-def _warn(status: np.ndarray, noun: str, marks: str, stacklevel: int = 3) -> None:
-    widened, reduced, separated = ((status == code).any(1).sum() for code in list(Status)[Status.WIDENED :])
-    sentences = []
-    if widened or reduced:
-        sentences.append(
-            f"{widened + reduced} of {len(status)} {noun} had too little data within the bandwidth, so their windows"
-            " were widened."
-        )
-    if reduced:
-        sentences.append(f"No width would do for {reduced}, which got a fit with fewer terms.")
-    if separated:
-        sentences.append(
-            f"At {separated} of {len(status)} {noun} the outcomes within the bandwidth are separated, so the"
-            " likelihood has no maximum and a local mean stands in."
-        )
-    if sentences:
-        advice = f"{marks} marks them. Use a larger bandwidth, or stay within the data."
-        warnings.warn(" ".join([*sentences, advice]), WindowWarning, stacklevel=stacklevel)
+        return Band(limits, f"{100 * level:g}% {kind} band")
+
+    def _local(self, plot: str) -> LocalState:
+        if not isinstance(self._state, LocalState):
+            raise ValueError(
+                f"{plot}() draws a single local fit, which a learnt basis or lf.bid does not give"
+            )
+        return self._state

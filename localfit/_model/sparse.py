@@ -12,9 +12,11 @@ from .._sparse.limits import PartialInference
 from .._sparse.partial import PartialFit
 from .._sparse.roles import Evidence
 from .._sparse.structure import Term
-from .model import Model, host_precision
+from .model import Model
+from .results import host_precision
 from .state import at_known, for_copies, noise_level, trace
-from .summary import Summary, Table
+from .summary import Summary
+from .tables import Table
 
 
 class Scaling(NamedTuple):
@@ -138,13 +140,12 @@ class SparseModel(Model):
         """As for any model, with the evidence for each column's role, and the linear terms."""
         labels, structure = self._sample.columns.labels, self._state.fit.structure
         found, needed = self._state.evidence
-        roles = dict.fromkeys(structure.nonlinear, "nonlinear") | dict.fromkeys(structure.linear, "linear")
-        others = sorted(set(range(len(labels))) - set(roles), key=lambda j: -(found - needed)[j].max())
+        roles, others = self._ranked
         rows = [
             (labels[j], roles.get(j, "irrelevant"), *map(_p_value, found[j])) for j in [*roles, *others[:12]]
         ]
         rows += [(f"{len(others) - 12:,} more", "irrelevant", "", "")] * (len(others) > 12)
-        rows.append(("(level)", "", *map(_p_value, needed[0])))
+        rows.append(("what it takes", "", *map(_p_value, needed[0])))
 
         def name(term: Term) -> str:
             return " × ".join(labels[j] for j in term) or "(intercept)"
@@ -152,11 +153,31 @@ class SparseModel(Model):
         terms = [(name(term), f"{value:.4g}", f"{error:.2g}") for term, value, error in self._constants]
         terms += [(name(term), "varies", "") for term in structure.varying[1:]]
         tables = [
-            Table(("column", "role", "p, no effect", "p, linear"), tuple(rows)),
-            Table(("term", "coefficient", "std. error"), tuple(terms)),
+            Table(("column", "role", "p (no effect)", "p (linear)"), tuple(rows), 2),
+            Table(("term", "coefficient", "std. error"), tuple(terms), 2),
         ]
         plain = super().summary()
         return Summary(plain.title, plain.lines, tuple(table for table in tables if table.rows))
+
+    def plot_roles(self, ax: Any = None) -> Any:
+        """Draw each column's role with its evidence. Needs matplotlib."""
+        from .._plots.sparse import roles_plot
+
+        (roles, others), (found, needed) = self._ranked, self._state.evidence
+        order = [*roles, *others]
+        labels = [self._sample.columns.labels[j] for j in order]
+        return roles_plot(ax, labels, [roles.get(j, "irrelevant") for j in order], found[order], needed[0])
+
+    @property
+    def _relevant(self) -> list[int]:
+        return list(self._ranked[0]) or [0]
+
+    @cached_property
+    def _ranked(self) -> tuple[dict[int, str], list[int]]:
+        """The roles of the columns in use; and the others, from the most evidence to the least."""
+        structure, (found, needed) = self._state.fit.structure, self._state.evidence
+        roles = dict.fromkeys(structure.nonlinear, "nonlinear") | dict.fromkeys(structure.linear, "linear")
+        return roles, sorted(set(range(len(found))) - set(roles), key=lambda j: -(found - needed)[j].max())
 
     @cached_property
     def _constants(self) -> list[tuple[Term, float, float]]:

@@ -1,7 +1,6 @@
 """A model in words."""
 
 from dataclasses import dataclass
-from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from .._inputs.times import duration_text
 from .._kernels import Kernel
 from .._selection.space import Selection
 from .._smoother.target import Status
+from .tables import Table
 
 _SHOWN = 6
 """Responses listed before the rest are elided."""
@@ -42,13 +42,6 @@ class Settings(NamedTuple):
     family: Family | None = None
 
 
-class Table(NamedTuple):
-    """Text under headings."""
-
-    headings: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-
-
 @dataclass(frozen=True, repr=False)
 class Summary:
     """A title, labels with their values, and any further tables. It shows as text or as HTML."""
@@ -58,25 +51,12 @@ class Summary:
     tables: tuple[Table, ...] = ()
 
     def __repr__(self) -> str:
-        parts = [_aligned(self.lines), *(_aligned((table.headings, *table.rows)) for table in self.tables)]
-        return self.title + "\n" + "\n\n".join(parts)
+        return (
+            self.title + "\n" + "\n\n".join(table.text() for table in (Table((), self.lines), *self.tables))
+        )
 
     def _repr_html_(self) -> str:
-        def cells(tag: str, texts: tuple[str, ...]) -> str:
-            return "".join(f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts)
-
-        def body(rows: tuple[tuple[str, ...], ...]) -> str:
-            return "".join(f"<tr>{cells('th', row[:1])}{cells('td', row[1:])}</tr>" for row in rows)
-
-        parts = [f"<caption>{escape(self.title)}</caption>{body(self.lines)}"]
-        parts += [f"<thead><tr>{cells('th', head)}</tr></thead>{body(rows)}" for head, rows in self.tables]
-        # These classes keep Jupyter's MathJax from reading a $ in a column's name as a formula.
-        return "".join(f'<table class="tex2jax_ignore mathjax_ignore">{part}</table>' for part in parts)
-
-
-def _aligned(rows: tuple[tuple[str, ...], ...]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return Table((), self.lines).html(self.title) + "".join(table.html() for table in self.tables)
 
 
 def summarise(
@@ -91,9 +71,9 @@ def summarise(
     names = {0: "constant", 1: "linear", 2: "quadratic", 3: "cubic"}
     title = f"Local {names.get(model.degree, f'degree-{model.degree}')} regression"
     if model.basis is not None:
-        title = f"Local regression on the basis {function_name(model.basis)}" + f", degree {model.degree}" * (
-            model.degree != 1
-        )
+        title = "Local regression on a general basis"
+    if model.family is not None:
+        title = title.replace("regression", "likelihood")
     lines = [
         (
             "rows",
@@ -102,7 +82,11 @@ def summarise(
     ]
     if len(sample.responses) > 1:
         lines.append(("responses", listed(sample.responses)))
-    lines.append(("kernel", model.kernel.name))
+    if model.title is None:
+        basis = "polynomial" if model.basis is None else function_name(model.basis)
+        lines.append(("basis", f"{basis}, degree {model.degree}"))
+    if np.size(model.bandwidth):
+        lines.append(("kernel", model.kernel.name))
     if model.family is not None:
         lines.append(
             ("family", f"{model.family.value}, {'logit' if model.family is Family.BINOMIAL else 'log'} link")
@@ -119,12 +103,12 @@ def summarise(
         lines.append(
             (
                 "selected by",
-                f"{model.criterion}, score {listed_numbers(found.score)}; {ending} in {found.steps.max()} steps",
+                f"{model.criterion}, score {listed_numbers(found.score)}; {ending} in {found.steps.max()} step(s)",
             )
         )
     lines += model.notes
     lines += [(label, listed_numbers(value)) for label, value in (measures or {}).items()]
-    if on_lattice is not None:
+    if on_lattice is not None and np.size(model.bandwidth):
         served = int(on_lattice.sum())
         both = f"lattice for {served:,} rows, exact for {len(sample.used.x) - served:,}"
         lines.append(("engine", both if served else "exact"))

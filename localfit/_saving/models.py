@@ -16,7 +16,8 @@ from .._inputs.options import Options
 from .._inputs.sample import Sample
 from .._job import Found, Job
 from .._kernels import Kernel
-from .._model.model import Model, host_precision
+from .._model.model import Model
+from .._model.results import host_precision
 from .._model.sparse import SparseModel
 from .._selection.space import Selection
 from .._sparse.roles import Evidence

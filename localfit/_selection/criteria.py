@@ -69,8 +69,7 @@ def criterion_of(smoother: Smoother, name: str, y: Array, weight: Array) -> Crit
     if (family := smoother.data.family) is None:
         squares = xp.where(weight[:, None] > 0, y, 0) ** 2
     else:
-        # Beside such large totals, the constant's half event only keeps it finite.
-        squares = family.deviance(y, family.constant(1e10 * weight @ y, 1e10 * weight.sum())[None])
+        squares = family.deviance(y, family.link(weight @ y / weight.sum())[None])
     norm = xp.where(smoother.valid, (weight[:, None] * squares).sum(0), xp.nan)
     return Criterion(name, (weight > 0).sum(dtype=y.dtype), weight.sum(), norm)
 

@@ -147,7 +147,7 @@ def _smooth_radius(lattice: Lattice, span: Span, origin: np.ndarray) -> tuple[np
     return smooth[..., None], 0.8 * np.sqrt(abs(uniform_filter(wiggles, 7)))[..., None]
 
 
-def _refined(grid: np.ndarray) -> np.ndarray:
+def _refined(grid: Array) -> np.ndarray:
     return np.asarray(_refine(grid))
 
 

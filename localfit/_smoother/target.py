@@ -68,7 +68,7 @@ class Fit(NamedTuple):
     rank: Array  # how many terms that is
     leverage: Array  # the weight ℓ that a row of weight 1 at the target has in its estimate
     variance: Array | None = None  # (6), for the design's noise
-    coefficients: Array | None = None  # α̂ of (3): (M, terms, k)
+    coefficients: Array = None  # α̂ of (3): (M, terms, k)
     gradient: Array | None = None  # (M, d, k)
     on_lattice: Array = None  # whether the lattice served this target, where it might have
 

@@ -1,7 +1,6 @@
 """What is exact for a given design, with any basis and degree: ℓ(x), the mean (5) and the variance (6)."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,20 +9,16 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from .. import _monomials as monomials
 from .._inputs.arrays import check_values, float_type, numbers, shaped_data, shaped_targets
 from .._inputs.bandwidth import checked_window
 from .._inputs.kernel import KernelLike, checked_kernel
 from .._inputs.terms import Basis, basis_values, check_terms, target_points
 from .._kernels import Weighting
-from .._smoother.solve import factorise
+from .._smoother.equivalent import itself, summaries
 from .._smoother.target import Points
 from .._staging import Array, traced
 from .._window import Window
-from ._arguments import Field, Function, einsum, require, scalar_function
-
-_PAIRS = 2**20
-"""Of a target and a row, in memory at once."""
+from ._arguments import Field, Function, require, scalar_function
 
 
 def equivalent_kernel(
@@ -45,7 +40,7 @@ def equivalent_kernel(
         [0.75 0.25]
     """
     problem = _pose(X, targets, bandwidth, basis, degree, kernel, weights)
-    return problem.each(_itself, jnp.zeros_like(problem.weights))
+    return problem.each(itself, jnp.zeros_like(problem.weights))
 
 
 def exact_bias(
@@ -95,7 +90,7 @@ class _Problem(NamedTuple):
 
     def each(self, summary: Callable[[Array, Array], Array], values: Array) -> jax.Array:
         """`summary(ℓ(x), values)` at each target."""
-        result = _summaries(
+        result = summaries(
             self.rows, self.targets, self.weights, self.window, self.kernel, values, summary, self.degree
         )
         return result.reshape(self.shape + result.shape[1:])
@@ -131,43 +126,6 @@ def _pose(
     window = checked_window(numbers(bandwidth, "bandwidth"), data.x.shape[1], 1).astype(dtype)
     weighting = checked_kernel(kernel, [None] * data.x.shape[1], dtype)
     return _Problem(rows, points, jnp.asarray(data.weights, dtype), window, weighting, int(degree), shape)
-
-
-@partial(jax.jit, static_argnames=("summary", "degree"))
-def _summaries(
-    rows: Points,
-    targets: Points,
-    weights: Array,
-    window: Window,
-    kernel: Weighting,
-    values: Array,
-    summary: Callable[[Array, Array], Array],
-    degree: int,
-) -> Array:
-    def at(target: Points) -> Array:
-        origin = jnp.zeros_like(target.x)[:, None]
-        where = window.scaled(rows.x - target.x[None]), origin, origin + 1
-        decay = lax.stop_gradient(jnp.where(weights > 0, kernel.decay(*where)[:, 0], jnp.inf))
-        w = weights * kernel.weights(*where, decay.min())[:, 0]
-        w /= jnp.where(w.max() > 0, lax.stop_gradient(w.max()), 1)
-        # Any centre and unit of Φ give the same fit; those of the window keep the normal equations precise.
-        centre = lax.stop_gradient(rows.basis[w.argmax()])
-        unit = lax.stop_gradient(jnp.sqrt(einsum("n,nq->q", w, (rows.basis - centre[None]) ** 2) / w.sum()))
-        unit = jnp.where(unit > 0, unit, 1)
-        z = jnp.where(w[:, None] > 0, (rows.basis - centre[None]) / unit[None], 0)
-        design, row = (
-            monomials.evaluate(z.T, degree),
-            monomials.evaluate((target.basis - centre) / unit, degree),
-        )
-        factor = factorise(einsum("an,bn->ab", w[None] * design, design), row)
-        valid = factor.spans & window.usable() & (weights >= 0).all()
-        return jnp.where(valid, summary(w * einsum("an,a->n", design, factor.solve(row)), values), jnp.nan)
-
-    return lax.map(at, targets, batch_size=max(1, _PAIRS // len(weights)))
-
-
-def _itself(kernel: Array, _: Array) -> Array:
-    return kernel
 
 
 def _mean(kernel: Array, means: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Pictures. They take plain arrays and functions, not models. Importing them needs matplotlib."""
