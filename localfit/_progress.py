@@ -1,5 +1,6 @@
 """A progress bar that appears only once work has run for a while."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -34,8 +35,9 @@ def progress(label: str, unit: str, total: int | None = None) -> Iterator[Callab
             with warnings.catch_warnings(action="ignore"):
                 from tqdm.auto import tqdm
 
+            hidden = bool(os.environ.get("TQDM_DISABLE"))  # tqdm's notebook bar ignores this variable.
             bar = stack.enter_context(
-                tqdm(desc=label, unit=f" {unit}", total=total, initial=done, leave=False)
+                tqdm(desc=label, unit=f" {unit}", total=total, initial=done, leave=False, disable=hidden)
             )
 
     with ExitStack() as stack:

@@ -1,11 +1,14 @@
 """The examples in the README, the manual and the notebooks run."""
 
+import inspect
 import json
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+import localfit as lf
 
 ROOT = Path(__file__).parents[1]
 
@@ -34,3 +37,9 @@ def test_examples_run(page):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#\s]+\.(?:md|png|ipynb))", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_page_has_every_public_name():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
+    public = {*lf.__all__, *inspect.signature(lf.fit).parameters, *dir(lf.Model)}
+    assert {name for name in public if not name.startswith("_")} - words == set()

@@ -67,7 +67,7 @@ def test_pooling_rows_into_cells_hardly_changes_the_limits(monkeypatch):
 
     expected = margins()
     monkeypatch.setattr(cells, "_ENOUGH", 64)
-    assert len(np.unique(cells.pool(x[:, None]).member)) < 80
+    assert len(np.unique(cells.pool(x[:, None], 0, False).member)) < 80
     for found, wanted in zip(margins(), expected, strict=True):
         assert_allclose(found, wanted, rtol=0.1)
 

@@ -71,7 +71,9 @@ def test_the_equivalent_kernel_gives_the_estimate():
 def test_residuals_and_a_basis():
     model = lf.fit(D.a, D.y, 2, basis=lambda x: x**2)
     against_fit, _, quantiles = model.plot_residuals()
-    assert_allclose(against_fit.collections[0].get_offsets(), np.column_stack([model.fitted, model.residuals]))
+    assert_allclose(
+        against_fit.collections[0].get_offsets(), np.column_stack([model.fitted, model.residuals])
+    )
     assert quantiles.collections[0].get_offsets()[-1, 1] == model.residuals.max()
     basis, fit = model.plot_basis()
     assert_allclose(basis.lines[0].get_ydata(), basis.lines[0].get_xdata() ** 2)
@@ -95,7 +97,17 @@ def test_the_summary_has_what_r_users_expect():
     model = lf.fit(D.a, D.y, np.inf)
     assert model.r_squared == pytest.approx(np.corrcoef(D.a, D.y)[0, 1] ** 2)
     labels = [label for label, _ in model.summary().lines]
-    assert labels == ["rows", "basis", "kernel", "bandwidth", "edf", "sigma", "R²", "cv error (RSE)", "engine"]
+    assert labels == [
+        "rows",
+        "basis",
+        "kernel",
+        "bandwidth",
+        "edf",
+        "sigma",
+        "R²",
+        "cv error (RSE)",
+        "engine",
+    ]
 
 
 def test_intervals_are_tables_and_frames():
