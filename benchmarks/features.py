@@ -89,16 +89,15 @@ def categories() -> None:
 
 
 def binomial() -> None:
-    """Against locfit's defaults for the same window, and against a tree fine enough to match our error."""
+    """Against locfit's default tree, with the same window."""
     x = draw(0, 10**5)[0]
     truth = expit(2 * (surface(x) - surface(x).mean()))
     y = np.random.default_rng(1).binomial(1, truth).astype(float)
     seconds, ours = warm(partial(_ours, x, y, bandwidth=0.025, family="binomial"))
-    for label, cut in ("R locfit", 0.8), ("R locfit, cut = 0.4", 0.4):
-        call = f"""predict(locfit.raw(lp(x[, 1], x[, 2], h = 2.5 * 0.025, deg = 1), y, family = "binomial",
-                   kern = "gauss", ev = rbox(cut = {cut}), maxk = 20000), x)"""
-        peer, theirs = in_r("locfit", call, x, y)
-        report("binomial, n = 100,000", seconds, label, peer, "2×", _both(ours, theirs, truth))
+    call = """predict(locfit.raw(lp(x[, 1], x[, 2], h = 2.5 * 0.025, deg = 1), y, family = "binomial",
+               kern = "gauss", ev = rbox(cut = 0.8), maxk = 20000), x)"""
+    peer, theirs = in_r("locfit", call, x, y)
+    report("binomial, n = 100,000", seconds, "R locfit", peer, "2×", _both(ours, theirs, truth))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from ._engine.planning import sample as spread_sample
 from ._inputs.many_columns import read_many_columns
 from ._inputs.terms import check_terms
 from ._model.results import host_precision
+from ._model.tables import counted
 from ._selection.copies import merge_copies
 from ._selection.survey import survey
 from ._sparse import greedy
@@ -55,9 +56,11 @@ class Rodeo:
     def __repr__(self) -> str:
         counts = self.narrowed.reshape(-1, len(self.columns)).sum(0)
         found = [
-            f"{self.columns[j]} at {counts[j]:,}" for j in np.argsort(-counts, kind="stable") if counts[j]
+            self.columns[j] + f" at {counts[j]:,}" * (self.estimate.size > 1)
+            for j in np.argsort(-counts, kind="stable")
+            if counts[j]
         ]
-        title = f"RODEO at {self.estimate.size:,} target(s), with σ = {self.sigma:.3g}"
+        title = f"RODEO at {counted(self.estimate.size, 'target')}, with σ = {self.sigma:.3g}"
         return f"{title}; narrowed {', '.join(found) or 'nothing'}"
 
 

@@ -95,7 +95,7 @@ class Interval(Estimates):
         )
         marks = columns.pop("status")
         errors = columns["se"][columns["se"] > 0]
-        # Two digits of a typical standard error show all that an estimate can tell.
+        # Three digits of a typical standard error show all that an estimate can tell.
         shared = (
             np.median(errors)
             if len(errors) and np.median(errors) > 1e-6 * np.nanmax(abs(columns["corrected"]))
@@ -121,7 +121,7 @@ def _texts(values: np.ndarray, error: Any) -> list[str]:
     if not 1e-4 <= largest < 1e15:
         return [f"{value:.3e}" for value in values]
     if error is not None:
-        return [f"{value:z.{max(1 - int(np.log10(error) // 1), 0)}f}" for value in values]
+        return [f"{value:z.{max(2 - int(np.log10(error) // 1), 0)}f}" for value in values]
     spread = np.ptp(finite) if len(finite) and np.ptp(finite) > 1e-9 * largest else largest
     decimals = (
         0

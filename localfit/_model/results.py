@@ -19,6 +19,7 @@ from .learnt import Compared, LearntState
 from .robust import RobustState
 from .state import State
 from .summary import Settings
+from .tables import counted
 
 
 class WindowWarning(UserWarning):
@@ -143,7 +144,9 @@ class Results:
         subject = {"pointwise": "pointwise intervals", "uniform": "uniform band"}.get(
             kind, "prediction intervals"
         )
-        title = f"{100 * level:g}% {subject}" + " for the gradient" * gradient + f", {len(x):,} target(s)"
+        title = (
+            f"{100 * level:g}% {subject}" + " for the gradient" * gradient + f", {counted(len(x), 'target')}"
+        )
         result._context = Context(title, x.copy(), self._sample.columns, self._sample.responses, gradient)
         return result
 

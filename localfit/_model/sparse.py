@@ -18,6 +18,9 @@ from .state import at_known, for_copies, noise_level, trace
 from .summary import Summary
 from .tables import Table
 
+_LISTED = 8
+"""Irrelevant columns in a summary."""
+
 
 class Scaling(NamedTuple):
     """Standardised columns are (x − centre) / scale."""
@@ -142,9 +145,10 @@ class SparseModel(Model):
         found, needed = self._state.evidence
         roles, others = self._ranked
         rows = [
-            (labels[j], roles.get(j, "irrelevant"), *map(_p_value, found[j])) for j in [*roles, *others[:12]]
+            (labels[j], roles.get(j, "irrelevant"), *map(_p_value, found[j]))
+            for j in [*roles, *others[:_LISTED]]
         ]
-        rows += [(f"{len(others) - 12:,} more", "irrelevant", "", "")] * (len(others) > 12)
+        rows += [(f"{len(others) - _LISTED:,} more", "irrelevant", "", "")] * (len(others) > _LISTED)
         rows.append(("what it takes", "", *map(_p_value, needed[0])))
 
         def name(term: Term) -> str:

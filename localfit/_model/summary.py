@@ -14,7 +14,7 @@ from .._inputs.times import duration_text
 from .._kernels import Kernel
 from .._selection.space import Selection
 from .._smoother.target import Status
-from .tables import Table
+from .tables import Table, counted
 
 _SHOWN = 6
 """Responses listed before the rest are elided."""
@@ -100,12 +100,8 @@ def summarise(
         lines.append(("bandwidth", _bandwidth(model.bandwidth, model.smoothed or sample.columns)))
     if (found := model.selection) is not None:
         ending = "converged" if found.converged.all() else "NOT converged"
-        lines.append(
-            (
-                "selected by",
-                f"{model.criterion}, score {listed_numbers(found.score)}; {ending} in {found.steps.max()} step(s)",
-            )
-        )
+        ending += f" in {counted(found.steps.max(), 'step')}"
+        lines.append(("selected by", f"{model.criterion}, score {listed_numbers(found.score)}; {ending}"))
     lines += model.notes
     lines += [(label, listed_numbers(value)) for label, value in (measures or {}).items()]
     if on_lattice is not None and np.size(model.bandwidth):

@@ -4,6 +4,10 @@ from html import escape
 from typing import NamedTuple
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * int(count != 1)
+
+
 class Table(NamedTuple):
     """Rows of text, each led by its label. There may be no headings."""
 

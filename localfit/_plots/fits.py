@@ -37,6 +37,9 @@ def slices(ax: Any, scene: Scene, chosen: list[int], held: np.ndarray, partial: 
     """The fit along each chosen column, with the others `held`. With `partial`, rows are moved onto the slice."""
     x, y, columns, surface, label, band = scene
     shown, alone = some(len(x), 5_000 // min(len(chosen), 3)), x.shape[1] == 1
+    if alone and len(x) > len(shown):  # The curve runs out to the last rows, so those are drawn too.
+        ends = np.argpartition(x[:, 0], [100, -100])
+        shown = np.union1d(shown, np.r_[ends[:100], ends[-100:]])
     grids = [_grid(x[:, j], columns.levels[j] is not None, 400 if alone else 80) for j in chosen]
     targets = np.concatenate([_on_slice(held, j, grid) for j, grid in zip(chosen, grids, strict=True)])
     curves = np.array([surface(targets), *(band.limits(targets) if band else ())])

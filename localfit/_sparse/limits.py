@@ -7,7 +7,8 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._inference.limits import Inference, Limits, Request
-from .._inference.linear import Correction, LinearSmoother
+from .._inference.linear import Correction, LinearSmoother, TooFew
+from .._inputs.terms import MAX_TERMS
 from .._smoother.target import Points
 from .._window import Window
 from .partial import PartialFit
@@ -55,7 +56,11 @@ class PartialInference:
         return Inference(_Given(plain), self.equal_variance, nonlinear, self.fit.terms(rows.z[:1]).size)
 
     def _points(self, z: np.ndarray) -> Points:
-        x, basis = self.fit.coordinates(z), products(z, self.fit.structure.local(2))
+        if len(terms := self.fit.structure.local(2)) >= MAX_TERMS:
+            raise TooFew(
+                f"an interval would take {len(terms) + 1:,} terms at each target; the limit is {MAX_TERMS}"
+            )
+        x, basis = self.fit.coordinates(z), products(z, terms)
         if self._noisy is not None:
             x = np.column_stack([x, self._noisy[1](z[:, self._noisy[0]])])
         return Points(x, basis if basis.shape[1] else np.zeros((len(z), 1)))

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from peers.data import NEW, D
 
 import localfit as lf
-from peers.data import NEW, D
 
 NAMES = {"a": "$a_$", "b": "_<b>x</b>"}
 TWO = D[["a", "b"]].rename(columns=NAMES)

@@ -1,11 +1,11 @@
 """The same numbers as statsmodels."""
 
 from numpy.testing import assert_allclose
+from peers.data import NEW, D
 from statsmodels.nonparametric.kernel_regression import KernelReg
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
 import localfit as lf
-from peers.data import NEW, D
 
 X = D[["a", "b"]]
 
