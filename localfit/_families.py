@@ -33,10 +33,22 @@ class Family(Enum):
 
     def link(self, mean: Array) -> Array:
         """η for a mean, kept finite."""
-        return self.constant(1e12 * mean, 1e12 + 0 * mean)
+        return self.constant(mean, 1 + 0 * mean, float(np.finfo(mean.dtype).tiny) ** 0.4)
 
-    def constant(self, total: Array, mass: Array) -> Array:
-        """η for rows of this total y and weight, with half an event added, so that it is finite."""
-        xp = namespace(total, mass)
-        rest = xp.maximum(mass - total, 0) + 0.5 if self is Family.BINOMIAL else xp.maximum(mass, 1e-30)
-        return xp.log(xp.maximum(total, 0) + 0.5) - xp.log(rest)
+    def constant(self, total: Array, mass: Array, extra: Array) -> Array:
+        """η for rows of this total y and weight, with `extra` added to the events and to the failures."""
+        xp = namespace(total, mass, extra)
+        rest = xp.maximum(mass - total, 0) + extra if self is Family.BINOMIAL else mass
+        return xp.log(xp.maximum(total, 0) + extra) - xp.log(rest)
+
+    def scales(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The mean weight, the y that one event adds to a row of that weight, and η for all the rows together.
+
+        An event is the least step that the data show, so that trials and the units of y are allowed for.
+        """
+        row = weights[weights > 0].mean()
+        sizes = (
+            np.concatenate([y, 1 - y] if self is Family.BINOMIAL else [y]).reshape(-1, len(y)) * weights / row
+        )
+        event = max(sizes[sizes > 0].min(), 1e-9 * sizes.max()) if sizes.any() else 1.0
+        return np.array([row, event, self.constant(weights @ y, weights.sum(), row * event / 2)])

@@ -1,5 +1,6 @@
 """`rodeo`: greedy bandwidth selection for many columns."""
 
+import warnings
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from ._engine.planning import sample as spread_sample
 from ._inputs.many_columns import read_many_columns
 from ._inputs.terms import check_terms
-from ._model.results import host_precision
+from ._model.results import WindowWarning, host_precision
 from ._model.tables import counted
 from ._selection.copies import merge_copies
 from ._selection.survey import survey
@@ -116,6 +117,7 @@ def rodeo(
     (y, level, spread), weights = standardised(y[kept, 0]), weights / weights.mean()
     centre, width, known = np.median(x, axis=0), survey(x, weights).width, np.isfinite(at).all(1)
     x, at = (x - centre) / width, (np.where(known[:, None], at, centre) - centre) / width
+    at[:, np.ptp(x, axis=0) == 0] = 0
     start = start or (2 if shared else 1.4) / np.log(np.log(len(x)))
 
     with host_precision():
@@ -129,6 +131,12 @@ def rodeo(
             steps, reading = greedy.local(data, len(x), some, start, factor)
             bandwidth = steps[-1].bandwidth
 
+    if failed := int((known & ~reading.sound[: len(at)]).sum()):
+        message = (
+            f"{failed} of {len(at)} targets lie off the plane that the rows span, so their estimates are NaN"
+        )
+        warnings.warn(message, WindowWarning, stacklevel=2)
+
     def shaped(values: np.ndarray) -> np.ndarray:
         values = np.array(values[: len(at)], float)
         values[~known] = np.nan
@@ -137,7 +145,12 @@ def rodeo(
     path, ratios = (
         np.stack([np.broadcast_to(a, some.shape) for a in each], 1) for each in zip(*steps, strict=True)
     )
-    results = level + spread * reading.estimate, bandwidth * width, path * width, ratios
+    results = (
+        np.where(reading.sound, level + spread * reading.estimate, np.nan),
+        bandwidth * width,
+        path * width,
+        ratios,
+    )
     estimate, bandwidth, path, ratios = map(shaped, results)
     return Rodeo(estimate, bandwidth, path, ratios, float(sigma), sample.columns.labels)
 

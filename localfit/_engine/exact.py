@@ -61,6 +61,7 @@ class Design:
     scattered: bool = field(default=False, metadata={"static": True})  # its targets are few and far between
     mesh: Mesh | None = field(default=None, metadata={"static": True})
     family: Family | None = field(default=None, metadata={"static": True})  # None for least squares
+    scales: Array = None  # as from `Family.scales`
 
     @property
     def unit(self) -> Array:

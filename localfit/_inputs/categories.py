@@ -32,6 +32,10 @@ class Levels(NamedTuple):
         labels = sorted(seen, key=places.__getitem__)
         return cls(tuple(labels), tuple(places[label] for label in labels), order is not None)
 
+    def among(self, codes: np.ndarray) -> "Levels":
+        kept = np.flatnonzero(np.isin(self.codes, codes))
+        return Levels(tuple(self.labels[i] for i in kept), tuple(self.codes[i] for i in kept), self.ordered)
+
     def encode(self, column: np.ndarray, name: str) -> np.ndarray:
         """NaN for what is missing."""
         known, values = dict(zip(self.labels, self.codes, strict=True)) | {None: np.nan}, column.tolist()

@@ -1,6 +1,6 @@
 """What the model remembers of its columns: their names, and which hold times or categories."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from .arrays import numbers, shaped_targets
 from .categories import Levels
-from .tables import Column, read_table
-from .times import DAY, DURATIONS, durations, origin_of, typed
+from .tables import Column, by_name, read_table
+from .times import DAY, DURATIONS, days_in, durations, origin_of, typed
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Columns:
         parts: Any = (tuple(part[j] for j in index) for part in (self.labels, self.origins, self.levels))
         return Columns(*parts)
 
+    def seen_in(self, x: np.ndarray) -> "Columns":
+        """With only the levels that these rows have."""
+        levels = (each and each.among(column) for each, column in zip(self.levels, x.T, strict=True))
+        return Columns(self.names, self.origins, tuple(levels))
+
     def in_days(self) -> "Columns":
         """With dates as durations since their origin."""
         origins = tuple(None if origin is None else origin - origin for origin in self.origins)
@@ -53,6 +58,9 @@ class Columns:
 
     def targets(self, targets: Any) -> tuple[np.ndarray, tuple[int, ...]]:
         """As `shaped_targets`. A frame's columns are matched by name if X had names."""
+        if self.names and (row := by_name(targets)) is not None and set(self.names) <= set(row):
+            values = [row[name] for name in self.names]
+            targets = np.array(values, object).T if np.ndim(values[0]) else np.fromiter(values, object)
         table, count = read_table(targets, "targets", self.names), len(self.origins)
         if table.array.size == 0:
             return shaped_targets(np.empty(table.array.shape), count)
@@ -94,12 +102,10 @@ class Columns:
 
     def widths_in(self, widths: Any, name: str) -> Any:
         """A bandwidth or a bound as numbers. It may be by name, with durations for times and λ for categories."""
-        if isinstance(widths, Mapping) or (
-            self.names and set(getattr(widths, "keys", tuple)()) == set(self.names)
-        ):
-            if set(widths.keys()) != set(self.labels):
-                raise ValueError(f"{name} must have the keys {list(self.labels)}, got {list(widths)}")
-            widths = [widths[label] for label in self.labels]
+        if (named := by_name(widths)) is not None:
+            if set(named) != set(self.labels):
+                raise ValueError(f"{name} must have the keys {list(self.labels)}, got {list(named)}")
+            widths = [named[label] for label in self.labels]
         if widths is None or not (self.timed or self.categorical.any()):
             return widths
         alike = len(set(self.categorical)) == 1
@@ -112,7 +118,7 @@ class Columns:
                 f"{name} must have one entry per column: a duration such as np.timedelta64(1, 'D') for dates and"
                 f" durations, λ for categories, and a number for the others. Got {widths!r}"
             )
-        each = [np.timedelta64(width) / DAY if isinstance(width, DURATIONS) else width for width in each]
+        each = [days_in(width, name) if isinstance(width, DURATIONS) else width for width in each]
         return [
             width if levels is None else levels.width(width, f"{name} for column {label!r}")
             for width, levels, label in zip(each, self.levels, self.labels, strict=True)

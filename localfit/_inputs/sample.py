@@ -57,4 +57,6 @@ def read_sample(X: Any, y: Any, weights: Any, missing: str) -> Sample:
     else:
         check_values(data, columns.names)
     names = responses.names or tuple(label.replace("x", "y") for label in responses.labels)
+    if columns.categorical.any():
+        columns = columns.seen_in(x[weights > 0])
     return Sample(data, columns, names, dropped)

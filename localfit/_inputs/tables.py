@@ -1,5 +1,6 @@
 """Arrays, lists and data frames, taken apart into columns."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -36,6 +37,16 @@ class Table(NamedTuple):
 
     def split(self, count: int) -> list[Column]:
         return self.columns or [Column(values) for values in self.array.reshape(-1, count).T]
+
+
+def by_name(value: Any) -> dict[str, Any] | None:
+    """The entries of a mapping, or of a series whose index holds names; else None."""
+    if isinstance(value, Mapping) or (
+        getattr(value, "ndim", 0) == 1
+        and any(isinstance(key, str) for key in getattr(value, "keys", tuple)())
+    ):
+        return {str(key): each for key, each in value.items()}
+    return None
 
 
 def read_table(X: Any, name: str, wanted: tuple[str, ...] | None = None) -> Table:

@@ -44,6 +44,13 @@ def origin_of(column: np.ndarray) -> Any:
     return np.timedelta64(0, "s") if column.dtype.kind == "m" else None
 
 
+def days_in(duration: Any, name: str) -> float:
+    duration = np.timedelta64(duration)
+    if np.datetime_data(duration.dtype)[0] in ("M", "Y"):
+        raise ValueError(f"{name} cannot be in months or years, which have no fixed length: give it in days")
+    return duration / DAY
+
+
 def durations(days: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):  # NaN becomes NaT.
         return np.round(np.asarray(days) * 86_400e6).astype("m8[us]")

@@ -24,28 +24,32 @@ class LikelihoodState(LocalState):
     def sigma(self) -> np.ndarray:
         """The root of the dispersion: Var(y) is its square times the family's variance, at the average weight.
 
-        It is 1 for 0/1 data. Otherwise it is estimated, so counts may be overdispersed, and weights in any unit.
+        It is known for 0/1 data. Otherwise it is estimated, so counts may be overdispersed, and weights in any unit.
         """
         y, weights = self.training.data.y[:, 0], self.training.data.weights
         if self._binary:
-            return np.ones(1)
+            return np.array([weights.mean() ** -0.5 if self._counted else 1.0])
         fit = self.at_rows()
         kept = np.maximum(1 - weights / weights.max() * self._variance * fit.leverage[:, 0], 0.01)
         squares = (y - self.family.moments(fit.estimate[:, 0])[0]) ** 2
         return np.sqrt([weights @ squares / weights.mean() / (self._variance @ kept)])
 
     def working(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
-        """The working response of a GLM, and its weights. A 0/1 row's weight does not change its variance."""
+        """The working response of a GLM, and its weights."""
         eta, (y, weights) = self.at_rows().estimate, self.training.data[1:3]
         response = eta + (y - self.family.moments(eta)[0]) / self._variance[:, None]
-        return response, weights * self._variance, weights if self._binary else 1.0
+        return response, weights * self._variance, weights if self._single else 1.0
 
     def inferences(self, equal_variance: bool) -> list[Inference]:
         weights = self.training.data.weights
         scale = self.sigma()[0] / np.sqrt(
-            np.average(self._variance, weights=None if self._binary else weights)
+            np.average(self._variance, weights=None if self._single else weights)
         )
         return [_Known(self._corrections[0], True, self.selected, scale=float(scale))]
+
+    def cv_error(self) -> np.ndarray:
+        """A constant y has no deviance to compare with."""
+        return super().cv_error() if np.ptp(self.training.data.y) else np.zeros(1)
 
     def refusal(self, kind: str) -> str | None:
         return (
@@ -57,6 +61,16 @@ class LikelihoodState(LocalState):
         """Kept clear of 0, where the working response would be infinite."""
         variance = self.family.moments(self.at_rows().estimate[:, 0].astype(float))[1]
         return np.maximum(variance, 1e-9 * variance.max())
+
+    @property
+    def _counted(self) -> bool:
+        """Whether the weights are whole numbers, and so count the trials of 0/1 data."""
+        return not (self.training.data.weights % 1).any()
+
+    @property
+    def _single(self) -> bool:
+        """Whether each row is one trial, whose weight does not change its variance."""
+        return self._binary and not self._counted
 
     @cached_property
     def _binary(self) -> bool:

@@ -66,7 +66,8 @@ class Training:
     def reweighted(self, factors: np.ndarray) -> "Training":
         """With each row's weight multiplied, perhaps by 0."""
         data = self.data._replace(weights=self.data.weights * factors)
-        return replace(self, data=data, smoother=self.prepare_like(self.rows, data.y, data.weights))
+        y = np.where(data.weights[:, None] > 0, data.y, np.median(data.y))  # An outlier could overflow.
+        return replace(self, data=data, smoother=self.prepare_like(self.rows, y, data.weights))
 
     def prepare_like(
         self,

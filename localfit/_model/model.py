@@ -194,11 +194,13 @@ class Model(Results):
     def _held(self, at: Mapping[Any, Any]) -> np.ndarray:
         x, columns = self._sample.used.x, self._sample.columns
         held = np.quantile(x[:: len(x) // 50_000 + 1], 0.5, axis=0, method="nearest")
-        for j in np.flatnonzero(columns.categorical):
+        for j in np.flatnonzero(columns.categorical).tolist():
             held[j] = np.bincount(x[:, j].astype(int)).argmax()
         for column, value in at.items():
             j = columns.index(column)
             held[j] = columns.take([j]).convert([Column(np.array([value], object))], "at")[0, 0]
+        if not np.isfinite(held).all():
+            raise ValueError(f"at must have no missing value, got {at!r}")
         return held
 
     def _scene(self, response: int) -> "Scene":

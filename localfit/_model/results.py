@@ -14,7 +14,7 @@ from .._inputs.sample import Sample
 from .._selection.search import Selection
 from .._smoother.target import Fit, Status
 from .interval import Context, Estimates, Interval
-from .intervals import Intervals, checked_precision, checked_request, on_scale_of_y
+from .intervals import Intervals, beyond_separation, checked_precision, checked_request, on_scale_of_y
 from .learnt import Compared, LearntState
 from .robust import RobustState
 from .state import State
@@ -256,9 +256,10 @@ class Results:
     def _limits(self, x: np.ndarray, request: Request, link: bool = False, **options: Any) -> Estimates:
         with host_precision():
             interval = self._intervals.at(x, request, **options)
-        if (family := self._settings.family) is None or link:
+        if (family := self._settings.family) is None or options["gradient"]:
             return interval
-        return on_scale_of_y(interval, family, self.sigma)
+        interval = beyond_separation(interval, family)
+        return interval if link else on_scale_of_y(interval, family, self.sigma)
 
     def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
         return values.reshape(shape + self._sample.data.response_shape).astype(self._state.dtype, copy=False)[

@@ -15,11 +15,11 @@ _REWEIGHTINGS = 3
 def robustness(training: Training, window: Window) -> np.ndarray:
     """Tukey's biweight of each residual over six times their median size, after three rounds."""
     y, weights = training.data.y[:, 0], np.ones(len(training.data.y))
-    # Where most rows are fitted exactly, rounding errors must not decide which of them count.
-    rounding = np.finfo(training.smoother.dtype).eps ** 0.7 * np.ptp(y)
     for step in range(_REWEIGHTINGS):
         smoother = (training.reweighted(weights) if step else training).smoother
         sizes = abs(y - evaluate_widening(smoother, training.rows, window).estimate[:, 0])
+        # Where most rows are fitted exactly, rounding errors must not decide which of them count.
+        rounding = np.finfo(smoother.dtype).eps ** 0.7 * np.ptp(y[weights > 0])
         ratios = sizes / (max(6 * np.median(sizes), rounding) or 1)
         weights = np.where(ratios > 0.999, 0, np.where(ratios > 0.001, (1 - ratios**2) ** 2, 1))
     return weights

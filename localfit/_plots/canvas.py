@@ -20,7 +20,7 @@ ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "border
 """Where a legend hides no data."""
 
 
-def panels(ax: Any, count: int, **sharing: bool) -> list[Axes]:
+def panels(ax: Any, count: int, **sharing: Any) -> list[Axes]:
     """The axes that were given, or those of a new figure."""
     if ax is not None:
         given = list(np.ravel(np.array(ax, object)))
@@ -77,9 +77,8 @@ def placed(columns: Columns, j: int, values: np.ndarray) -> np.ndarray:
 
 def legend(ax: Axes, entries: dict[str, Any], **options: Any) -> None:
     """Unlike matplotlib's own, it keeps a name that starts with an underscore or holds a dollar sign."""
-    shown = ax.legend(
-        list(entries.values()), ["."] * len(entries), **{"frameon": False, "fontsize": "small"} | options
-    )
+    options = {"frameon": False, "fontsize": "small"} | options
+    shown = ax.legend(list(entries.values()), ["."] * len(entries), **options)
     for text, name in zip(shown.get_texts(), entries, strict=True):
         text.set(text=name, parse_math=False)
 

@@ -77,8 +77,10 @@ def landscape_plot(ax: Any, seen: Landscape) -> Axes:
         plain_logarithm(ax, "y")
     ax.set_xlabel(seen.names[0], parse_math=False)
     plain_logarithm(ax, "x")
-    x, *y = (np.clip(values, grid[0], grid[-1]) for values, grid in zip(seen.path.T, seen.grids, strict=True))
-    y, entries = seen.path_scores if one else y[0], {}
+    x, *rest = (
+        np.clip(values, grid[0], grid[-1]) for values, grid in zip(seen.path.T, seen.grids, strict=True)
+    )
+    y, entries = seen.path_scores if one else rest[0], {}
     if len(x) > 1:
         (entries["path of the search"],) = ax.plot(x, y, "o-", color=ORANGE, markersize=4, linewidth=1)
     (entries["this fit"],) = ax.plot(

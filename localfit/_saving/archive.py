@@ -6,13 +6,13 @@ import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._inputs.bandwidth import PerResponse
+from .._inputs.tables import by_name
 
 FORMAT = 1
 
@@ -63,8 +63,8 @@ def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
         return value
     if isinstance(value, PerResponse):
         return {"per response": _encoded(value.value, arrays)}
-    if isinstance(value, Mapping):
-        return {"dict": {key: _encoded(each, arrays) for key, each in value.items()}}
+    if (named := by_name(value)) is not None:
+        return {"dict": {key: _encoded(each, arrays) for key, each in named.items()}}
     if isinstance(value, list | tuple):
         return {"list" if isinstance(value, list) else "tuple": [_encoded(each, arrays) for each in value]}
     array = np.asarray(np.timedelta64(value) if isinstance(value, datetime.timedelta) else value)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._engine.neighbours import kth_nearest
 from .._engine.planning import sample
 from .._progress import progress, tick
 from .._smoother.smoother import Smoother, evaluate
@@ -48,7 +49,9 @@ def select_plugin(smoother: Smoother, search: Search) -> Selection:
     box, ratio = box_of(scales, search.bounds), gaussian_ratio(smoother.data.kernel, columns)
     # The first window holds a few rows for each term.
     point = np.full(columns, ratio + np.log(4 * (columns + 1) / min(rows, _SMALL)) / columns - np.log(2.5))
-    point = np.maximum(point, ratio + np.log(scales.gap / scales.width))
+    point = np.maximum(
+        np.minimum(point, ratio + _neighbourhood(x / scales.width)), ratio + np.log(scales.gap / scales.width)
+    )
     flat, path = np.minimum(ratio + _FLAT, box.high), list[np.ndarray]()
     with progress("selecting a bandwidth", "trials"):
         for count in sorted({min(rows, _SMALL), rows}):
@@ -65,6 +68,13 @@ def select_plugin(smoother: Smoother, search: Search) -> Selection:
     kept = np.minimum(np.arange(search.max_steps + 1), len(path))
     scores = np.where(kept == len(path), score, np.nan)
     return Selection(bandwidths[-1], score, np.True_, np.int32(kept[-1]), bandwidths[kept], scores)
+
+
+def _neighbourhood(x: np.ndarray) -> float:
+    """The log of the distance that holds a few rows for each term. Clusters make it far less than the range tells."""
+    rows, targets = sample(x, _SMALL), sample(x, 64)
+    offsets = kth_nearest(rows, targets, min(4 * (x.shape[1] + 1), len(rows))) - targets
+    return float(np.log(1.5 * np.median(np.linalg.norm(offsets, axis=1)) + 1e-30))
 
 
 class _Run:

@@ -42,12 +42,13 @@ def fit_likelihood(
     """
     family, terms = design.family, monomials.count(targets.basis.shape[1], design.degree)
     assert family is not None
-    flat = jnp.zeros((len(targets.x), terms), targets.x.dtype) + 0 * lax.stop_gradient(targets.x[:, :1])
+    row, event, overall = lax.stop_gradient(design.scales)
+    flat = jnp.eye(1, terms, dtype=targets.x.dtype) * overall + 0 * lax.stop_gradient(targets.x[:, :1])
 
     def step(
         design: Design, targets: Targets, precision: Array, squares: bool
     ) -> tuple[Fit, Array, Array, Array]:
-        """Newton's step, its length, the local constant if η is 0, and the unsure sums."""
+        """Newton's step, its length, the local constant if η is `flat`, and the unsure sums."""
         sums, unsure = sums_of(design, targets, precision, squares=squares)
         z = (targets.basis - sums.centre) * design.unit[None]
         fit = jax.vmap(partial(solve_target, design.degree, "coefficients", unit=design.unit))(sums, z)
@@ -55,14 +56,15 @@ def fit_likelihood(
         centred = jax.vmap(partial(monomials.about, order=design.degree, unit=design.unit))(change, z)
         information = jnp.where(fit.rank > 0, sums.moments[:, 0], 1)
         length = jnp.sqrt(abs(lax.stop_gradient(dot(centred, scores) / information)))
-        mean, variance = family.moments(jnp.zeros_like(information))
+        mean, variance = family.moments(overall)
         mass = information / variance
         # A window far from the data counts as one row, rather than be swamped by the half event.
-        unit = jnp.minimum(
-            mass, sums.peak * design.sources.weight.sum() / (design.sources.weight != 0).sum(dtype=z.dtype)
+        constant = family.constant(
+            scores[:, 0] + mean * mass, mass, jnp.minimum(mass, sums.peak * row) * event / 2
         )
-        constant = family.constant((scores[:, 0] + mean * mass) / unit, mass / unit)
-        return fit, jnp.maximum(length, abs(change[:, 0])), constant, unsure
+        # Far from the data η is large, and must be free to move in proportion.
+        size = jnp.maximum(abs(jnp.asarray(targets.coefficients)[:, 0]) / 2, 1)
+        return fit, jnp.maximum(length, abs(change[:, 0]) / size), constant, unsure
 
     fixed = lax.stop_gradient((design, targets, precision))
 
@@ -85,7 +87,7 @@ def fit_likelihood(
     start = _Newton(flat, targets.live, targets.live & False, jnp.int32(0))
     found = lax.while_loop(lambda state: state.moving.any() & (state.count < _MOST_STEPS), advance, start)
     lost = found.moving | found.lost
-    coefficients = jnp.where(lost[:, None], 0, found.coefficients)
+    coefficients = jnp.where(lost[:, None], flat, found.coefficients)
     fit, _, constant, unsure = step(
         design, targets._replace(coefficients=coefficients), precision, extra == "variance"
     )

@@ -134,6 +134,8 @@ def prepare(
     data = Design(
         sources, kernel, column_range(detach(basis)), degree, polynomial, mesh=engine.mesh, family=family
     )
+    if family is not None:
+        data = replace(data, scales=family.scales(y[:, 0], weights).astype(dtype))
     smoother = Smoother(data, origin, level, spread, valid, window, plan, engine)
     if traced(smoother):
         _ = smoother.design  # If first needed inside a loop, it would be traced there and could not be kept.

@@ -90,11 +90,12 @@ def widened(data: Data, targets: np.ndarray, start: np.ndarray) -> tuple[np.ndar
     """The bandwidths, doubled for any target that is too far from the data, and what they give."""
     bandwidth = np.array(np.broadcast_to(start, targets.shape))
     reading = read(data, targets, bandwidth)
-    for _ in range(64):
+    for factor in 2.0 ** np.arange(1, 30):
         if not len(failed := np.flatnonzero(~reading.sound)):
             break
-        bandwidth[failed] *= 2
-        _update(reading, failed, read(data, targets[failed], bandwidth[failed]))
+        trial = read(data, targets[failed], factor * bandwidth[failed])
+        bandwidth[failed[trial.sound]] *= factor
+        _update(reading, failed[trial.sound], Reading._make(part[trial.sound] for part in trial))
     return bandwidth, reading
 
 

@@ -51,12 +51,26 @@ class RoleSearch:
         self.problem, self.columns = Problem(Directions(z), y * root, root), z.shape[1]
         # The chance of a false role falls with n, so that the choice is consistent.
         self.strictness = -math.log(min(0.05, 5 / len(z)))
-        self.solved = Solved(self.problem, frozenset())
-        self._seen = {self.solved.working.blocks}
         with progress("sorting the columns", "steps") as self._advance:
+            self._run()
+            self._tame()
+
+    def _tame(self) -> None:
+        """A few gross outliers can hide every effect. If they hold most of the residuals, search without their pull."""
+        y = self.problem.y
+        for _ in range(2):
+            residuals = y - self.problem.y + self.solved.working.residuals
+            residuals = residuals - np.median(residuals)
+            low, high = np.quantile(residuals, [0.05, 0.95])
+            excess = residuals - np.clip(residuals, 3 * low - 1e-9, 3 * high + 1e-9)
+            if excess @ excess <= 0.5 * (residuals @ residuals):
+                return
+            self.problem = self.problem._replace(y=y - excess)
             self._run()
 
     def _run(self) -> None:
+        self.solved = Solved(self.problem, frozenset())
+        self._seen = {self.solved.working.blocks}
         while True:
             model = self.solved.working
             while larger := self._grown(model, False) or self._grown(model, True):

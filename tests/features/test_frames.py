@@ -83,6 +83,22 @@ def test_missing_and_unseen_levels(model):
         model.predict(NEW.assign(g="pink"))
 
 
+def test_a_level_without_weight_is_absent():
+    extra = pd.concat([D, D[:5].assign(g="pink")], ignore_index=True)
+    model = lf.fit(extra[["a", "g"]], extra.y, [1.5, 0.3], weights=extra.g != "pink")
+    assert_allclose(model.predict(NEW), lf.fit(D[["a", "g"]], D.y, [1.5, 0.3]).predict(NEW))
+    with pytest.raises(ValueError, match="pink"):
+        model.predict(extra)
+
+
+def test_a_series_is_matched_by_its_index(model, tmp_path):
+    assert model.predict(NEW.iloc[1, ::-1]) == model.predict(NEW)[1]
+    lf.fit(X, D.y, pd.Series(H)[::-1]).save(tmp_path / "model")
+    assert_array_equal(lf.load(tmp_path / "model").fitted, model.fitted)
+    with pytest.raises(ValueError, match="must have the keys"):
+        lf.fit(X, D.y, pd.Series(H).rename({"a": "A"}))
+
+
 def test_durations_are_given_and_shown_as_durations():
     start = datetime.datetime(2024, 3, 30, tzinfo=datetime.UTC)
     frame = pl.DataFrame({"when": [start + datetime.timedelta(hours=i) for i in range(48)]})

@@ -70,6 +70,29 @@ def test_proportions_with_trials_are_their_rows():
     assert_allclose(grouped.predict(Q), lf.fit(x.round(1), y, 0.15, family="binomial").predict(Q), rtol=1e-9)
 
 
+def test_rare_events_in_many_trials():
+    x, events = np.linspace(0, 1, 20), np.r_[[0] * 10, 10, 8, 12, 9, 11, 10, 13, 7, 10, 10]
+    shares = lf.fit(x, events / 1000, 0.02, family="binomial", weights=np.full(20, 1000))
+    rates = [lf.fit(x, unit * events, 0.02, family="poisson") for unit in (1, 1e-6)]
+    with pytest.warns(lf.WindowWarning, match="separated"):
+        limits, *means = shares.interval([0.1]), *(model.predict(Q) for model in rates)
+    assert limits.lower[0] < 1e-9 < limits.estimate[0] < 0.005
+    assert_allclose(means[1], 1e-6 * means[0], rtol=1e-6)
+    # The same trials as a table of 0/1 rows with counts.
+    counts = np.r_[events + 100, 900 - events]
+    table = lf.fit(np.tile(x, 2), np.repeat([1, 0], 20), np.inf, family="binomial", weights=counts)
+    plain = sm.GLM(counts.reshape(2, -1).T, np.vander(x - 0.5, 3), sm.families.Binomial()).fit()
+    assert table.interval(0.5, link=True).se == pytest.approx(plain.bse[2], rel=0.03)
+
+
+def test_a_far_target_is_not_taken_for_separation():
+    x, y = draw("binomial", 0)
+    model = lf.fit(x, y, np.inf, family="binomial")
+    assert_allclose(
+        model.predict([-100, 100], link=True), [glm("binomial", x, y, at, np.inf) for at in (-100, 100)]
+    )
+
+
 def test_huge_and_overdispersed_counts():
     x, y = draw("poisson", 2)
     model, scaled = (lf.fit(x, counts, 0.04, family="poisson") for counts in (y, 1e6 * y))

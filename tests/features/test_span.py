@@ -64,6 +64,10 @@ def test_a_spike_is_ignored_and_a_step_stays_symmetric():
     assert_allclose(lf.fit(x, 0 * x + 7, 1, robust=True).fitted, 7)
 
 
+def test_a_huge_outlier_does_not_shield_the_others():
+    assert not lf.fit(X, np.r_[1e12, WILD[1:]], 0.03, robust=True).robustness[7::15].any()
+
+
 @pytest.mark.parametrize("options", [{}, {"span": "cv"}])
 def test_outliers_do_not_sway_a_robust_search_or_its_intervals(options):
     model, clean = lf.fit(X, WILD, robust=True, **options), lf.fit(X, Y, **options)

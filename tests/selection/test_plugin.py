@@ -19,6 +19,12 @@ def test_it_nears_the_asymptotic_optimum_and_ignores_a_linear_column():
     assert model.selection.score == pytest.approx(model.cv_error, rel=0.05)
 
 
+def test_distant_clusters_do_not_hide_the_curvature():
+    x, y = X[:, 0], np.sin(6 * X[:, 0]) + NOISE
+    apart, near = (lf.fit(each, y, "plugin").bandwidth[0] for each in (x + 100 * (X[:, 1] > 0.5), x))
+    assert apart == pytest.approx(near * 2**0.2, rel=0.25)
+
+
 def test_units_bounds_and_responses():
     y = np.sin(9 * X[:, 0]) * np.cos(5 * X[:, 1]) + NOISE
     found = lf.fit(X, y, "plugin").bandwidth

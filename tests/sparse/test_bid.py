@@ -38,6 +38,10 @@ def test_pure_interactions_are_found():
     assert (found.nonlinear, found.linear) == ((5, 6), (0, 1, 2))
 
 
+def test_a_gross_outlier_hides_no_role():
+    assert structure_of(X, np.r_[1e5, Y[1:]]) == structure_of(X, Y)
+
+
 def test_the_fit_is_speckmans_with_a_local_basis(model):
     assert (model.nonlinear, model.linear, model.varying) == ([0], [2, 3], [2])
     ranks, (centre, scale) = model._state.fit.ranks[0], model._state.scaling

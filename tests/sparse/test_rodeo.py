@@ -60,6 +60,13 @@ def test_units_names_and_missing_or_far_targets():
     assert lf.rodeo(X, Y, TARGETS[:0]).estimate.shape == (0,)
 
 
+def test_constant_and_copied_columns():
+    found = lf.rodeo(X * [1, 1, 1, 0], Y, TARGETS)
+    assert_array_equal(found.estimate, lf.rodeo(X * [1, 1, 1, 0], Y, TARGETS * [1, 1, 1, 0]).estimate)
+    with pytest.warns(lf.WindowWarning, match="1 of 2 targets"):
+        assert_array_equal(np.isnan(lf.rodeo(X[:, [0, 1, 2, 2]], Y, TARGETS).estimate), [False, True])
+
+
 def test_exact_lines_and_constants_narrow_nothing():
     for y in X @ [1, 2, 3, 4], np.full(500, 7.0):
         found = lf.rodeo(X, y, X[:3])
