@@ -77,7 +77,7 @@ def placed(columns: Columns, j: int, values: np.ndarray) -> np.ndarray:
 
 def legend(ax: Axes, entries: dict[str, Any], **options: Any) -> None:
     """Unlike matplotlib's own, it keeps a name that starts with an underscore or holds a dollar sign."""
-    options = {"frameon": False, "fontsize": "small"} | options
+    options = dict[str, Any](frameon=False, fontsize="small") | options
     shown = ax.legend(list(entries.values()), ["."] * len(entries), **options)
     for text, name in zip(shown.get_texts(), entries, strict=True):
         text.set(text=name, parse_math=False)
