@@ -99,10 +99,8 @@ class Job:
         selection = self._select(self.training)
         if not self.options.robust:
             return Found(selection)
-        weights, kept = (
-            robustness(self.training, self._window(selection)),
-            np.ones(len(self.training.data.y), bool),
-        )
+        weights = robustness(self.training, self._window(selection))
+        kept = np.ones(len(weights), bool)
         # Outliers would rule the score, so the search is repeated without those that the fit has set aside.
         for _ in range(3 if selection is not None else 0):
             if ((weights > 0) != kept).sum() <= 0.001 * len(kept) * (not kept.all()):
@@ -118,7 +116,7 @@ class Job:
         if found.average is not None:
             return self._learnt_model(found, settings)
         window, widths = self._window(selection), self._widths(selection)
-        bandwidth = options.bandwidth if options.span is None else None
+        bandwidth = copy.deepcopy(options.bandwidth) if options.span is None else None
         if selection is not None:
             selection = _for_model(selection, sample)
             if options.span is None:

@@ -74,7 +74,7 @@ class _Run:
         self.rows = planning.sample(np.flatnonzero(self.weight), max(_LEAST_SCORED, len(self.weight) // 8))
         self.criterion = self._criterion(self.rows)
         self.gridded = scoring.groups is None and len(self.width) <= MOST_COLUMNS and sources.y.shape[1] <= 16
-        self.gridded &= not self.kernel.categories
+        self.gridded &= not self.kernel.categories and smoother.data.family is None
         self._fineness = planning.roughness(self.kernel) * (1 + 0.2 * max(smoother.data.degree - 1, 0))
         self.dense: OnLattice | None = None
         self.clean = False  # whether the residuals have proved too small for a lattice to score

@@ -45,9 +45,7 @@ class Sampled(NamedTuple):
     lattice: Lattice
     fields: Array
     error: Array  # over each stencil, in units of the tolerance
-    radius: Array = (
-        None  # for a span, at the nodes: the smooth radius's log, then each estimate's derivative in it
-    )
+    radius: Array = None  # for a span: the smooth radius's log, then each estimate's derivative in it
     rough: Array = None  # what the radius's roughness may add to the error
 
     def read(
