@@ -127,6 +127,6 @@ HELD_OUT = {
         freedom=5,
     ),
 }
-"""These were first run once it was finished."""
+"""These were not, but for one repair that the first showed a need for."""
 
 CASES = DEVELOPED | HELD_OUT

@@ -133,8 +133,8 @@ def _test(
     squares = (residuals / np.maximum(1 - leverage, 1e-3)) ** 2 + _ROUNDING
     covariance = directions.T @ (directions * squares[:, None])
     covariance += 1e-13 * covariance.trace() * np.eye(count)
-    # Where a few rows decide the sandwich, it has few degrees of freedom.
-    shares = np.einsum("ij,ij->i", directions, directions) * squares
+    # Where a few rows decide the sandwich, it has few degrees of freedom. One row can decide one direction at most.
+    shares = np.einsum("ij,ij->i", directions @ np.linalg.inv(covariance), directions) * squares
     effective = min(2 * shares.sum() ** 2 / (shares @ shares) + 2, freedom)
     return Test(plain, min(plain, _surprise(scores @ np.linalg.solve(covariance, scores), count, effective)))
 

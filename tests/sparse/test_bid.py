@@ -38,6 +38,10 @@ def test_pure_interactions_are_found():
     assert (found.nonlinear, found.linear) == ((5, 6), (0, 1, 2))
 
 
+def test_one_far_row_of_a_skewed_column_does_not_hide_its_curve():
+    assert structure_of(*CASES["skewed and two-valued"].draw(24)[:2]).nonlinear == (0,)
+
+
 def test_a_gross_outlier_hides_no_role():
     assert structure_of(X, np.r_[1e5, Y[1:]]) == structure_of(X, Y)
 
