@@ -137,11 +137,14 @@ def rates(options: argparse.Namespace) -> None:
     plus = wavy._replace(mean=lambda x: wavy.mean(x) + 1.5 * x[1:11].sum(0))
     sizes, lines = (1000, 4000, 16_000), []
     for label, case in ("linear", LINEAR), ("one curve", wavy), ("one curve and ten linear columns", plus):
-        draws = [(case._replace(rows=n).draw(seed) for seed in range(options.draws)) for n in sizes]
-        means = np.array([np.mean([error(case, lf.bid(x, y), new) for x, y, new in each]) for each in draws])
+        means = np.array([_mean_error(case._replace(rows=rows), options.draws) for rows in sizes])
         slope = np.polyfit(np.log(sizes), np.log(means), 1)[0]
         lines.append([label, *(f"{value:.1f}" for value in means * sizes), f"{slope:.2f}"])
     show(["n·MSE", *(f"n = {n:,}" for n in sizes), "slope of log MSE"], *lines)
+
+
+def _mean_error(case: Case, draws: int) -> float:
+    return np.mean([error(case, lf.bid(x, y), new) for x, y, new in map(case.draw, range(draws))])
 
 
 def rodeo(options: argparse.Namespace) -> None:
