@@ -127,6 +127,6 @@ HELD_OUT = {
         freedom=5,
     ),
 }
-"""These were not, but for one repair that the first showed a need for."""
+"""These were not, but a first run of them led to two repairs."""
 
 CASES = DEVELOPED | HELD_OUT

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from .working import Blocks, Problem, Solved, Working
 IRRELEVANT, LINEAR, NONLINEAR = range(3)
 
 _MOST_TERMS = 600
+_LONGEST_SPLIT = 6
 _REFINING = math.log(100)
 """−log p for a change that only helps the working model to follow what is known to be there."""
 
@@ -70,18 +72,41 @@ class RoleSearch:
 
     def _run(self) -> None:
         self.solved = Solved(self.problem, frozenset())
-        self._seen = {self.solved.working.blocks}
+        self._seen, self._split = {self.solved.working.blocks}, set[Blocks]()
         while True:
             model = self.solved.working
             while larger := self._grown(model, False) or self._grown(model, True):
                 model = larger
             if model is not self.solved.working:
                 self.solved = Solved(self.problem, model.blocks)
-            while (smaller := self._pruned()) is not None:
-                self._seen.add(smaller)
-                self.solved = Solved(self.problem, smaller)
-            if self.solved.working.blocks == model.blocks:
+            self._prune()
+            if self.solved.working.blocks == model.blocks and not self._simplify():
                 return
+
+    def _prune(self) -> None:
+        while (smaller := self._pruned()) is not None:
+            self._seen.add(smaller)
+            self.solved = Solved(self.problem, smaller)
+
+    def _simplify(self) -> bool:
+        """Among correlated columns a large block can imitate a plain product of some of its own. Let those compete."""
+        before, blocks = self.solved, self.solved.working.blocks
+        large = [columns_of(block) for block in blocks if size(block) > 1 and len(block) <= _LONGEST_SPLIT]
+        parts = {
+            part for columns in large for k in range(1, len(columns)) for part in combinations(columns, k)
+        }
+        parts -= set(map(columns_of, blocks))
+        if parts and len(parts) < before.working.freedom / 2 and blocks not in self._split:
+            self._split.add(blocks)
+            self.solved = Solved(self.problem, blocks | {tuple((j, 1) for j in part) for part in parts})
+            self._prune()
+            after = self.solved.working
+            simpler = sum(roles_in(after.blocks).values()) < sum(roles_in(blocks).values())
+            if simpler and after.variance < 1.1 * before.working.variance:
+                self._seen = {after.blocks}
+                return True
+        self.solved = before
+        return False
 
     def _grown(self, model: Working, thorough: bool) -> Working | None:
         self._advance(1)

@@ -42,6 +42,11 @@ def test_one_far_row_of_a_skewed_column_does_not_hide_its_curve():
     assert structure_of(*CASES["skewed and two-valued"].draw(24)[:2]).nonlinear == (0,)
 
 
+def test_a_large_block_gives_way_to_the_product_that_it_imitates():
+    found = structure_of(*CASES["correlation 0.8, t₅ noise"].draw(85)[:2])
+    assert (found.nonlinear, found.linear) == ((1,), (2, 6, 7, 9))
+
+
 def test_a_gross_outlier_hides_no_role():
     assert structure_of(X, np.r_[1e5, Y[1:]]) == structure_of(X, Y)
 
