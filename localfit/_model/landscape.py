@@ -10,6 +10,7 @@ from .._inputs.bandwidth import PerResponse
 from .._inputs.columns import Columns
 from .._plots.diagnostics import Landscape, landscape_plot, profile_plot
 from .._selection.direct import Scorer
+from .._selection.parts import lattice_scorer
 from .._span import Span
 from .._window import Window
 from .local import LocalState
@@ -22,7 +23,8 @@ def selection_plot(ax: Any, state: LocalState, settings: Settings, columns: Colu
         raise ValueError("plot_selection() draws a bandwidth per column, and this fit has a matrix")
     (smoother, scoring, rows), span = state.training.validation, state.window.span
     scoring = scoring._replace(criterion=scoring.criterion.replace("plugin", "cv"))
-    scorer = Scorer(smoother.response(response) if state.per_response else smoother, scoring, rows, 36_864)
+    smoother = smoother.response(response) if state.per_response else smoother
+    scorer: Any = Scorer(smoother, scoring, rows, 36_864)
     label = f"{scoring.criterion.upper().replace('CC', 'Cc')} score"
     slow = smoother.large or settings.family is not None
 
@@ -41,8 +43,13 @@ def selection_plot(ax: Any, state: LocalState, settings: Settings, columns: Colu
             np.resize(np.asarray(widths, float), rows.x.shape[1]),
             3 * np.ptp(rows.x, axis=0) + 1e-300,
         )
+        if smoother.large:
+            scorer = (
+                lattice_scorer(smoother, scoring, scorer.chosen, Window(2 / np.minimum(here, widest)))
+                or scorer
+            )
         if len(here) > 2 or columns.categorical.any():
-            factors = np.geomspace(0.25, 4, 5 if slow else 17)
+            factors = np.geomspace(0.5, 2, 5) if slow else np.geomspace(0.25, 4, 17)
             return profile_plot(ax, factors, _profiles(score, here, widest, factors, columns), label)
         names = [
             f"bandwidth of {name}" + " (days)" * (origin is not None)
@@ -57,7 +64,8 @@ def selection_plot(ax: Any, state: LocalState, settings: Settings, columns: Colu
         np.minimum(here / (2 if smoother.large else 4), path.min(0)),
         np.minimum(np.maximum(5 * here, path.max(0)), widest),
     )
-    count = (12 if smoother.large else 45) if len(here) == 1 else 6 if slow else 15
+    low = np.maximum(low, here / 2) if smoother.large else low
+    count = (12 if smoother.large else 45) if len(here) == 1 else 8 if slow else 15
     grids = list(np.geomspace(np.where(high >= widest, np.minimum(low, widest / 30), low), high, count).T)
     scores = np.array([score(np.array(setting)) for setting in product(*grids)]).reshape((count,) * len(here))
     heights = np.array([score(setting) for setting in path] if len(here) == 1 else [])

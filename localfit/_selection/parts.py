@@ -12,6 +12,7 @@ import numpy as np
 from .._engine.devices import place
 from .._engine.exact import Targets
 from .._engine.loop import sparse_map, sparse_sum
+from .._engine.planning import roughness
 from .._engine.tiles import layout, tile_sizes
 from .._progress import progress
 from .._smoother.hybrid import Bulk
@@ -146,3 +147,20 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
 def with_kernel(part: OnLattice, kernel: Any) -> OnLattice:
     """The same rows and lattice under another kernel."""
     return replace(part, spread=replace(part.spread, design=replace(part.spread.design, kernel=kernel)))
+
+
+def lattice_scorer(
+    smoother: Smoother, scoring: Scoring, rows: np.ndarray, narrowest: Window
+) -> Callable[[Window], np.ndarray] | None:
+    """The score of these rows at any wider window, all from one lattice; None if no lattice suits."""
+    bulk, design = smoother.bulk, smoother.data
+    if scoring.groups is not None or design.family or not design.kernel.on_lattice(bulk.x.shape[1]):
+        return None
+    lattice = bulk.lattice(narrowest, 1.3 * roughness(design.kernel) * narrowest.sharpness)
+    if bulk.cost(lattice) > 2e9:
+        return None
+    criterion = criterion_of(smoother, scoring.criterion, design.sources.y[rows], design.sources.weight[rows])
+    part = on_lattice(bulk.spread(lattice), bulk, design.sources.weight, rows, criterion)
+    return lambda window: criterion.score(
+        criterion.errors(Care()(part_totals, part, window.astype(smoother.dtype)))
+    )

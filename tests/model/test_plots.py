@@ -61,6 +61,12 @@ def test_the_score_is_drawn_with_the_path_of_its_search():
     assert texts(profiles) == [*NAMES.values(), "w"]
 
 
+def test_the_score_of_large_data_comes_from_one_lattice():
+    x = np.random.default_rng(0).uniform(size=6000)
+    model = lf.fit(x, np.sin(9 * x) + np.random.default_rng(1).normal(0, 0.3, 6000), 0.02)
+    assert model.plot_selection().lines[-1].get_ydata()[0] == pytest.approx(model.cv_error, rel=1e-3)
+
+
 def test_the_equivalent_kernel_gives_the_estimate():
     model = lf.fit(D.a, D.y, span=0.5, kernel="tricube", weights=D.w)
     places, weights = model.plot_kernel(0.5).collections[0].get_offsets().T
