@@ -72,7 +72,7 @@ def landscape_plot(ax: Any, seen: Landscape) -> Axes:
     else:
         levels = least + (most - least) * np.linspace(0, 1, 13) ** 2
         filled = ax.contourf(*seen.grids, seen.scores.T, levels, cmap="Blues_r", extend="max", norm="linear")
-        ax.figure.colorbar(filled, ax=ax, label=seen.criterion, format="%.3g")
+        ax.figure.colorbar(filled, ax=ax, label=seen.criterion, format="%.4g")
         ax.set_ylabel(seen.names[1], parse_math=False)
         plain_logarithm(ax, "y")
     ax.set_xlabel(seen.names[0], parse_math=False)

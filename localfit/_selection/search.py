@@ -77,10 +77,15 @@ def select_posed(
 
 
 def _stretched(problem: Problem, width: Array, best: Descent, box: Box, search: Search) -> Descent:
-    """Once a matrix lies along a ridge, a far longer window may be better, with a rise in between."""
+    """Once a matrix lies along a ridge, a far longer window may be better, with a rise in between.
+
+    A short window fixes its direction only loosely, so the long ones are also turned a little either way.
+    """
     xp, columns = namespace(best, box), len(width)
-    stretched = np.eye(columns, len(best.point), dtype=bool)
-    points = Box(box.low[None], box.high[None]).clip(xp.where(stretched, 3, best.point[None]))
+    stretched = np.tile(np.eye(columns, len(best.point), dtype=bool), (5, 1))
+    factors = np.repeat([1, 0.85, 1.2, 0.7, 1.4], columns)[:, None]
+    turns = np.where(np.arange(len(best.point)) < columns, 1, factors).astype(width.dtype)
+    points = Box(box.low[None], box.high[None]).clip(xp.where(stretched, 3, turns * best.point[None]))
     losses = each(lambda point: problem.loss(problem.errors(window_at(point, width))), points, problem)
     again = _descend_from(problem, width, points[losses.argmin()][None], np.ones(1, bool), box, search)
     return jax.tree.map(partial(xp.where, again.loss < best.loss - 1e-6), again, best)

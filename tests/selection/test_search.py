@@ -86,7 +86,7 @@ def test_irrelevant_and_linear_columns_are_smoothed_away():
 def test_a_matrix_finds_an_oblique_direction():
     y = np.sin(7 * (X[:, 0] + X[:, 1])) + np.random.default_rng(0).normal(0, 0.1, len(X))
     full, diagonal = lf.select_bandwidth(X, y, matrix=True), lf.select_bandwidth(X, y)
-    assert full.score < 0.8 * diagonal.score
+    assert full.score < 0.77 * diagonal.score
     assert_allclose(full.score, reference.cv_error(X, y, np.array(full.bandwidth)))
     widest = np.linalg.svd(full.bandwidth)[0][:, 0]
     assert abs(widest @ [1, 1]) < 0.1
