@@ -25,6 +25,14 @@ def warm(function: Callable[[], Any]) -> tuple[float, Any]:
     return float(np.median(times)), result
 
 
+def brief(function: Callable[[], Any]) -> float:
+    """The median time of calls over a third of a second, but at least one. Nothing is warmed up."""
+    times: list[float] = []
+    while sum(times) < 0.3:
+        times.append(once(function)[0])
+    return float(np.median(times))
+
+
 def once(function: Callable[[], Any]) -> tuple[float, Any]:
     """The time of one call, for a slow peer that has nothing to warm up."""
     start = time.perf_counter()
@@ -45,15 +53,16 @@ PEAK_MEGABYTES = "int([l for l in open('/proc/self/status') if 'VmHWM' in l][0].
 """An expression for the most memory that the process has held, on Linux."""
 
 
-def in_r(library: str, call: str, x: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-    """The median time of three runs of an R expression in `x` and `y`, and its values."""
+def in_r(library: str, call: str, x: np.ndarray, y: np.ndarray, runs: int = 3) -> tuple[float, np.ndarray]:
+    """The time of an R expression in `x` and `y`, as the median of any `runs` after the first; and its values."""
     with tempfile.TemporaryDirectory() as folder:
         np.column_stack([y, x]).tofile(Path(folder, "data"))
         script = f"""
             suppressMessages(library({library})); options(np.messages = FALSE)
             data <- matrix(readBin("data", "double", {len(y) + x.size}), {len(y)}, byrow = TRUE)
             x <- data[, -1]; y <- data[, 1]; run <- function() {{ {call} }}
-            result <- run(); seconds <- median(replicate(3, system.time(run())[["elapsed"]]))
+            timed <- function() {{ start <- Sys.time(); result <<- run(); as.numeric(Sys.time()) - as.numeric(start) }}
+            seconds <- timed(); if ({runs}) seconds <- median(replicate({runs}, timed()))
             writeBin(c(seconds, as.numeric(result)), "result")
         """
         subprocess.run(["Rscript", "-e", script], cwd=folder, check=True, stdout=subprocess.DEVNULL)

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ._engine.planning import sample as spread_sample
 from ._inputs.many_columns import read_many_columns
@@ -166,9 +167,7 @@ def _check_numbers(**settings: Any) -> None:
 
 def _noise(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
     """Either estimate is too high by what it takes for noise: in many columns, no neighbour is near."""
-    from scipy.spatial import KDTree  # It is slow to import.
-
     some = spread_sample(np.arange(len(x)), 2000)
-    pairs = KDTree(x[some]).query(x[some], k=2)[1]
+    pairs = scipy.spatial.KDTree(x[some]).query(x[some], k=2)[1]
     differences = np.diff(y[some][pairs])[:, 0] ** 2 / (1 / weights[some][pairs]).sum(1)
     return min(RoleSearch(standardised(x)[0], y, weights).solved.working.variance, differences.mean()) ** 0.5

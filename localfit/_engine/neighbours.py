@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 _PAIRS = 50_000
 """Fewer than this are scanned faster than they are split."""
@@ -25,11 +26,9 @@ class _Cluster(NamedTuple):
 
 def kth_nearest(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
     """That row for each target, shape (m, d)."""
-    from scipy.spatial import KDTree, distance  # They are slow to import.
-
     # In a balanced tree's order, each half of a cluster is a cluster. Ties would unbalance it.
     shaken = targets + 1e-9 * abs(targets).mean() * np.random.default_rng(0).random(targets.shape)
-    order = KDTree(shaken, leafsize=2, compact_nodes=False).indices
+    order = scipy.spatial.KDTree(shaken, leafsize=2, compact_nodes=False).indices
     targets, found = targets[order], np.empty_like(targets)
 
     def split(cluster: _Cluster) -> list[_Cluster]:
@@ -37,11 +36,11 @@ def kth_nearest(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
         start, stop, rows, rank = cluster
         some = targets[start:stop]
         if len(some) <= 4 or len(some) * len(rows) <= _PAIRS:
-            found[start:stop] = rows[_place(distance.cdist(some, rows, "sqeuclidean"), rank)]
+            found[start:stop] = rows[_place(scipy.spatial.distance.cdist(some, rows, "sqeuclidean"), rank)]
             return []
         cuts = _halved(len(some), 1 + (len(some) > 8) + (len(some) > 16))
         low, high = (extreme.reduceat(some, cuts[:-1]) for extreme in (np.minimum, np.maximum))
-        squares = distance.cdist((low + high) / 2, rows, "sqeuclidean")
+        squares = scipy.spatial.distance.cdist((low + high) / 2, rows, "sqeuclidean")
         middle = np.sqrt(squares[np.arange(len(low)), _place(squares, rank)])
         slack = np.sqrt(((high - low) ** 2).sum(1)) + 1e-9 * (middle + abs(high).max(1))
         inner = squares < (np.maximum(middle - slack, 0) ** 2)[:, None]

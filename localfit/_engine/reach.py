@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import scipy
 
 from .._kernels import Weighting
 from .._window import Window
@@ -49,11 +50,11 @@ class Cells:
 
     def _least_decay(self, targets: np.ndarray, window: Window) -> np.ndarray:
         """At least minus the log of the second greatest weight at each target."""
-        from scipy.spatial import KDTree  # It is slow to import, and most fits never come here.
-
         rows = self.delegates[self.weight[self.delegates] > 0]
         if len(rows) < 2:
             return np.full(len(targets), np.inf)
-        tree = KDTree(window.scaled(self.x[rows] - self.low), balanced_tree=False, compact_nodes=False)
+        tree = scipy.spatial.KDTree(
+            window.scaled(self.x[rows] - self.low), balanced_tree=False, compact_nodes=False
+        )
         distance, nearest = tree.query(np.clip(window.scaled(targets - self.low), -1e100, 1e100), k=2)
         return (distance**2 / 2 - np.log(self.weight[rows[nearest]])).max(1)

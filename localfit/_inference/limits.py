@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from .. import _monomials as monomials
 from .._smoother.smoother import Smoother, evaluate
@@ -138,7 +138,7 @@ def margins(
     selected: bool = False,
 ) -> np.ndarray:
     """Half the width at each target, shaped as `se`. A band comes with the `extremes` of its draws."""
-    critical = stdtrit(level.freedom.astype(float), (1 + request.level) / 2)
+    critical = scipy.special.stdtrit(level.freedom.astype(float), (1 + request.level) / 2)
     if extremes is not None:
         aim = 1 - (1 - request.level) * (1 - _SET_ASIDE * selected)
         critical = np.maximum(critical, student_value(_bound(extremes, aim), level.freedom))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.linalg import norm
+import scipy
 
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
@@ -91,7 +91,7 @@ class Correction:
         )
         coefficients, _, rank, _ = np.linalg.lstsq(terms * root[:, None], y * root)
         residuals = (y - terms @ coefficients) * root
-        return wanted @ coefficients, float(norm(residuals) / np.sqrt(max(len(y) - rank, 1)))
+        return wanted @ coefficients, float(scipy.linalg.norm(residuals) / np.sqrt(max(len(y) - rank, 1)))
 
     def _terms(self, order: int) -> int:
         basis = self.plain.rows.basis

@@ -1,7 +1,7 @@
 """The distribution of ε that the bootstrap draws from: the residuals, with their tails carried further."""
 
 import numpy as np
-from scipy.special import gammaln, stdtrit
+import scipy
 
 _LEVELS = (np.arange(8192) + 0.5) / 8192
 _FREEDOMS = np.array([2.5, 3, 3.5, 4, 5, 6, 8, 11, 16, 30, 200])
@@ -19,8 +19,8 @@ def error_table(errors: np.ndarray, purity: float) -> np.ndarray:
         return np.array([-1.0, 1.0])
     freedom, scale = _fit_student(sizes if len(errors) > len(sizes) else errors)
     heavier, top = 2 + (freedom - 2) * purity, _LEVELS > 0.98
-    scale *= stdtrit(freedom, 0.975) / stdtrit(heavier, 0.975)
-    sizes[top] = np.maximum(sizes[top], scale * stdtrit(heavier, (1 + _LEVELS[top]) / 2))
+    scale *= scipy.special.stdtrit(freedom, 0.975) / scipy.special.stdtrit(heavier, 0.975)
+    sizes[top] = np.maximum(sizes[top], scale * scipy.special.stdtrit(heavier, (1 + _LEVELS[top]) / 2))
     return np.concatenate([-sizes, sizes]) / np.sqrt(np.mean(sizes**2))
 
 
@@ -30,6 +30,10 @@ def _fit_student(errors: np.ndarray) -> tuple[float, float]:
     square = np.full_like(freedom, squares.mean())
     for _ in range(12):
         square = ((freedom + 1) * squares / (freedom + squares / square)).mean(1, keepdims=True)
-    constant = gammaln((freedom + 1) / 2) - gammaln(freedom / 2) - np.log(freedom * square) / 2
+    constant = (
+        scipy.special.gammaln((freedom + 1) / 2)
+        - scipy.special.gammaln(freedom / 2)
+        - np.log(freedom * square) / 2
+    )
     best = (constant - (freedom + 1) / 2 * np.log1p(squares / (square * freedom))).mean(1).argmax()
     return _FREEDOMS[best], np.sqrt(square[best, 0])

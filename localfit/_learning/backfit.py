@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from .._staging import Array, namespace
 from .curves import Grid, grid, ladder, node_count, smoothers
@@ -64,7 +64,7 @@ class Curves:
 
     def tangent(
         self, atoms: np.ndarray, stencils: Sequence[Stencil], weights: np.ndarray | None = None
-    ) -> sparse.csr_array:
+    ) -> "scipy.sparse.csr_array":
         """The derivative of the model at some points in its parameters: `values`, then `coefficients`."""
         (columns, size), products = self.values.shape, self.products(atoms)
         slopes = np.ones_like(atoms)
@@ -79,7 +79,7 @@ class Curves:
             entries *= weights[:, None]
         starts = np.arange(len(atoms) + 1) * index.shape[1]
         shape = len(atoms), self.values.size + len(self.coefficients)
-        return sparse.csr_array((entries.ravel(), index.ravel(), starts), shape=shape)
+        return scipy.sparse.csr_array((entries.ravel(), index.ravel(), starts), shape=shape)
 
 
 class Backfit(NamedTuple):
@@ -88,7 +88,7 @@ class Backfit(NamedTuple):
     curves: Curves
     freedom: np.ndarray  # of each curve
     about: Curves  # where the model was linearised
-    binning: sparse.csc_array  # from y to its sums at the nodes
+    binning: "scipy.sparse.csc_array"  # from y to its sums at the nodes
     smoother: np.ndarray  # from the sums of partial residuals to the parameters
     system: np.ndarray
 
@@ -172,9 +172,11 @@ class Backfitter:
         )
         return Backfit(curves, freedom, about, binning, smoother, system)
 
-    def _covariances(self, fits: np.ndarray, binning: sparse.csc_array, residuals: np.ndarray) -> np.ndarray:
+    def _covariances(
+        self, fits: np.ndarray, binning: "scipy.sparse.csc_array", residuals: np.ndarray
+    ) -> np.ndarray:
         """Σ Cov(ŷᵢ, yᵢ) for each fit, if the errors within a group may be correlated."""
-        sums = binning @ sparse.csr_array((residuals, (np.arange(len(residuals)), self.lesson.groups)))
+        sums = binning @ scipy.sparse.csr_array((residuals, (np.arange(len(residuals)), self.lesson.groups)))
         return np.tensordot(fits, (sums @ sums.T).toarray(), 2)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from .._families import Family
 from .._inference.limits import Inference
@@ -87,7 +87,7 @@ class _Known(Inference):
     def noise(self) -> Noise:
         def normal(chosen: np.ndarray) -> Residuals:
             levels = np.random.default_rng(0).permutation(len(chosen)) + 0.5
-            return Residuals(ndtri(levels / len(chosen)), np.ones(len(chosen)), 1.0)
+            return Residuals(scipy.special.ndtri(levels / len(chosen)), np.ones(len(chosen)), 1.0)
 
         plain = self.correction.plain
         return noise_from(normal, plain.rows.x, plain.prepare, True, plain.categorical)._replace(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import scipy
 
 from .._engine import planning
 from .._engine.exact import Sources
@@ -133,8 +134,6 @@ def sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -
 
 def _smooth_radius(lattice: Lattice, span: Span, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """At the nodes, the radius's logarithm without its finest wiggles, and how far the true one strays from that."""
-    from scipy.ndimage import uniform_filter  # It is slow to import.
-
     nodes = lattice.origin + np.indices(lattice.shape).reshape(len(lattice.shape), -1).T * lattice.spacing
     logs = smooth = np.log(span.radius(nodes + origin)).reshape(lattice.shape)
     wiggles = np.zeros_like(logs)
@@ -142,7 +141,7 @@ def _smooth_radius(lattice: Lattice, span: Span, origin: np.ndarray) -> tuple[np
         ends = [(2, 2) if each == axis else (0, 0) for each in range(logs.ndim)]
         smooth = smooth - np.diff(np.pad(smooth, ends, "reflect", reflect_type="odd"), 4, axis) / 16
         wiggles += (np.diff(np.pad(logs, ends, "reflect", reflect_type="odd"), 4, axis) / 6) ** 2 / logs.ndim
-    return smooth[..., None], 0.8 * np.sqrt(abs(uniform_filter(wiggles, 7)))[..., None]
+    return smooth[..., None], 0.8 * np.sqrt(abs(scipy.ndimage.uniform_filter(wiggles, 7)))[..., None]
 
 
 def _refined(grid: Array) -> np.ndarray:

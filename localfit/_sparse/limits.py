@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 
 from .._inference.limits import Inference, Limits, Request
 from .._inference.linear import Correction, LinearSmoother, TooFew
@@ -69,10 +69,12 @@ class PartialInference:
     def _noisy(self) -> tuple[int, Ranks] | None:
         """The column outside N along which σ varies most, if it clearly does or N is empty; and its ranks."""
         (z, y, weights, copies, _), nonlinear = self.fit.rows, self.fit.structure.nonlinear
-        sizes = rankdata(abs(y - self.fit.at(z).estimate[:, 0]) * np.sqrt(weights / copies)) / len(y)
+        sizes = scipy.stats.rankdata(
+            abs(y - self.fit.at(z).estimate[:, 0]) * np.sqrt(weights / copies)
+        ) / len(y)
         sizes, scores = (sizes - sizes.mean()) * np.sqrt(12 / len(y)), np.zeros(z.shape[1])
         for j in set(range(z.shape[1])) - set(nonlinear):
-            place = rankdata(z[:, j]) / len(y) - 0.5
+            place = scipy.stats.rankdata(z[:, j]) / len(y) - 0.5
             scores[j] = sum((sizes @ shape) ** 2 / (shape.var() + 1e-9) for shape in (place, place**2))
         # Each score is χ² with two degrees of freedom where σ is constant.
         if nonlinear and scores.max() < 2 * np.log(200 * len(scores)):

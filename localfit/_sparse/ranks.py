@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 _LEVELS = (np.arange(32) + 0.5) / 32
 _BLUR = 0.15
@@ -25,7 +25,7 @@ class Ranks(NamedTuple):
         return cls(centres, np.maximum((high - low) / 2, least))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return ndtr(self._scores(values)).mean(-1)
+        return scipy.special.ndtr(self._scores(values)).mean(-1)
 
     def slope(self, values: np.ndarray) -> np.ndarray:
         return (np.exp(-(self._scores(values) ** 2) / 2) / self.scales).mean(-1) / np.sqrt(2 * np.pi)

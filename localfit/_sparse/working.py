@@ -7,8 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
-from scipy.special import chdtrc, gammaln
+import scipy
 
 from .directions import Block, Directions
 
@@ -92,7 +91,7 @@ class Solved:
     @cached_property
     def coefficients(self) -> dict[Block, float]:
         """By term: its columns, each with the number of its direction."""
-        return dict(zip(self.terms, solve_triangular(self._root, self._scores), strict=True))
+        return dict(zip(self.terms, scipy.linalg.solve_triangular(self._root, self._scores), strict=True))
 
     def test_keeping(self, blocks: Blocks) -> Test:
         """Of all that this model has and the smaller one lacks."""
@@ -104,7 +103,7 @@ class Solved:
     @cached_property
     def _dual(self) -> np.ndarray:
         """For each term, the direction within the span that no other term has."""
-        return solve_triangular(self._root, np.eye(len(self._root))).T
+        return scipy.linalg.solve_triangular(self._root, np.eye(len(self._root))).T
 
 
 def _terms(block: Block) -> Iterator[Block]:
@@ -114,7 +113,7 @@ def _terms(block: Block) -> Iterator[Block]:
 def _orthonormal(columns: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Q and R of the independent columns, and which those are. `size` is the square of a typical one."""
     gram = columns.T @ columns
-    root, order, rank, _ = lapack.dpstrf(gram, tol=1e-9 * size)
+    root, order, rank, _ = scipy.linalg.lapack.dpstrf(gram, tol=1e-9 * size)
     rank = rank if gram.diagonal().max() > 1e-9 * size else 0
     root, kept = np.triu(root[:rank, :rank]), order[:rank] - 1
     inverse = np.zeros((len(gram), rank))
@@ -142,6 +141,6 @@ def _test(
 def _surprise(statistic: float, count: int, freedom: float) -> float:
     """−log p of `count` times an F statistic, by Bartlett's χ² form, which does not underflow."""
     square = (freedom + count / 2 - 1) * np.log1p(statistic / freedom)
-    if (tail := chdtrc(count, square)) > 1e-300:
+    if (tail := scipy.special.chdtrc(count, square)) > 1e-300:
         return float(-np.log(tail))
-    return float(square / 2 - (count / 2 - 1) * np.log(square / 2) + gammaln(count / 2))
+    return float(square / 2 - (count / 2 - 1) * np.log(square / 2) + scipy.special.gammaln(count / 2))

@@ -33,9 +33,7 @@ def halves(count: int) -> Rule:
 def cube(columns: int, scattered: bool) -> Rule:
     """A rule for (−1, 1)ᵈ: a Gauss grid, or Sobol points and their mirror images."""
     if scattered:
-        from scipy.stats import qmc  # It is slow to import.
-
-        half = 2 * qmc.Sobol(columns, seed=0).random_base2(15) - 1
+        half = 2 * scipy.stats.qmc.Sobol(columns, seed=0).random_base2(15) - 1
         return Rule(np.concatenate([half, -half]), np.full(2 * len(half), 2.0**columns / (2 * len(half))))
     axis = halves(_GAUSS_NODES[columns])
     nodes, weights = (np.stack(np.meshgrid(*[a] * columns), axis=-1).reshape(-1, columns) for a in axis)

@@ -1,0 +1,1 @@
+"""Every public feature through each interface, on real and uneven data, beside its fastest peer."""
