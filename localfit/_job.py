@@ -200,11 +200,7 @@ class Job:
             return checked_window(
                 self._widths(selection), self.sample.used.x.shape[1], len(self.sample.responses)
             )
-        span = (
-            self._span
-            if selection is None
-            else Span(self._span.x, float(selection.bandwidth), self._span.scale)
-        )
+        span = self._span if selection is None else self._span.with_share(float(selection.bandwidth))
         return span.window(self.training.smoother.data.kernel.gaussian)
 
     @cached_property

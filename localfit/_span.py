@@ -2,11 +2,13 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
 
 from ._engine.neighbours import kth_nearest
+from ._engine.planning import sample
 from ._window import Window
 
 _TIED = 1e-9
@@ -17,11 +19,17 @@ _TIED = 1e-9
 class Span:
     """The radius at any target: the distance within which this share of the rows lies."""
 
-    def __init__(self, x: np.ndarray, share: float, scale: np.ndarray | None = None) -> None:
-        self.x, self.share, self.scale = x, share, _trimmed_deviation(x) if scale is None else scale
+    def __init__(self, x: np.ndarray, share: float, like: "Span | None" = None) -> None:
+        """`like` is a span of the same rows, whose scaling is reused."""
+        self.x, self.share, self.scale = x, share, like.scale if like else _trimmed_deviation(x)
         self.count = min(max(math.floor(len(x) * share + 1e-5), 1), len(x))
         self._origin = np.median(x[:: max(len(x) // 128, 1)], axis=0)
         self._recent = list[tuple[np.ndarray, np.ndarray]]()
+        self._rows: np.ndarray = like._rows if like else self._scaled(np.sort(x, 0) if x.shape[1] == 1 else x)
+        self.levels = dict[Any, Any]()  # by their lattice
+
+    def with_share(self, share: float) -> "Span":
+        return Span(self.x, share, self)
 
     def window(self, gaussian: bool) -> Window:
         """A compact kernel ends at the radius, and a Gaussian's standard deviation is the radius ÷ 2.5."""
@@ -53,8 +61,10 @@ class Span:
         return float(np.quantile(self._stretched(offsets), 0.2))
 
     @cached_property
-    def _rows(self) -> np.ndarray:
-        return self._scaled(self.x)
+    def ties(self) -> float:
+        """About how many rows equal a typical one."""
+        counts = np.unique(some := sample(self.x, 4096), axis=0, return_counts=True)[1]
+        return 1 + float(counts @ (counts - 1)) * len(self.x) / len(some) ** 2
 
     def _scaled(self, points: np.ndarray) -> np.ndarray:
         return np.clip((points - self._origin) / self.scale, -1e100, 1e100)

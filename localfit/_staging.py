@@ -4,8 +4,9 @@ Sorting, padding and the steps of a search cost less to run than to compile. The
 the functions here, which give NumPy and Python loops for concrete values, and JAX under a trace.
 """
 
+import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
@@ -28,7 +29,10 @@ def traced(*trees: Any) -> bool:
 
 def staged(*trees: Any) -> bool:
     """Whether a JAX function of these would return tracers, as even constants do inside `jit`."""
-    return traced(trees) or traced(jax.device_put(0))
+    return traced(trees) or traced(_constant())
+
+
+_constant = jax.jit(lambda: False)
 
 
 def namespace(*trees: Any) -> Any:
@@ -144,16 +148,36 @@ def finite_rows(array: Array) -> Array:
     return np.ones(len(array), bool) if not traced(array) and finite.all() else finite.all(1)
 
 
+def in_threads(
+    function: Callable[[Any], Any], items: Sequence[Any], workers: int | None = None
+) -> Iterator[Any]:
+    """`map`, by default on a thread for each core. An interrupt drops the items that have not begun."""
+    if len(items) < 2 or workers == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(workers or os.cpu_count())
+    try:
+        yield from pool.map(configured(function), items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def configured(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function with this thread's precision and device, which another thread would not inherit."""
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def call(*arguments: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*arguments)
+
+    return call
+
+
 @contextmanager
 def compiling(*lowerings: Callable[[], jax.stages.Lowered]) -> Iterator[None]:
     """Compile functions that will soon be called, on other threads, while the block runs."""
-    x64 = jax.enable_x64.value
-
-    def compile_one(lower: Callable[[], jax.stages.Lowered]) -> None:
-        with jax.enable_x64(x64):
-            lower().compile()
-
     with ThreadPoolExecutor() as pool:
         for lower in lowerings:
-            pool.submit(compile_one, lower)  # An error here is raised again by the call itself.
+            # An error here is raised again by the call itself.
+            pool.submit(configured(lambda lower: lower().compile()), lower)
         yield

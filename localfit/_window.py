@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ._staging import Array, namespace
+from ._staging import Array, namespace, take
 
 
 class Window(NamedTuple):
@@ -18,6 +18,17 @@ class Window(NamedTuple):
 
     def astype(self, dtype: Any) -> "Window":
         return jax.tree.map(lambda array: array.astype(dtype), self)
+
+    def scaled_by(self, factor: Array) -> "Window":
+        """With 1/h multiplied by a factor, or by a column of one for each target."""
+        return self._replace(precision=self.precision * factor)
+
+    def take(self, index: Array) -> "Window":
+        """For some of the targets."""
+        if self.precision.ndim == 1:
+            return self
+        precision, stretch = jax.tree.map(lambda array: take(array, index), (self.precision, self.stretch))
+        return self._replace(precision=precision, stretch=stretch)
 
     def at(self, x: np.ndarray, slopes: bool = False) -> "Window":
         """With any span turned into a bandwidth for each of these targets."""
@@ -38,10 +49,10 @@ class Window(NamedTuple):
         return finite(self.precision).all(-1) & (self.whitening is None or finite(self.whitening).all())
 
     def scaled(self, offsets: Array) -> Array:
-        """u, for offsets of shape (rows, d)."""
+        """u, for offsets of shape (rows, d); with a window per target, one offset for each."""
         if self.whitening is not None:
             offsets = (offsets[:, None] * self.whitening[None]).sum(2)
-        return offsets * self.precision[None]
+        return offsets * self.precision.reshape(-1, offsets.shape[1])
 
     @property
     def sharpness(self) -> Array:
@@ -55,4 +66,5 @@ class Window(NamedTuple):
         widths = 1 / xp.maximum(self.precision, float(np.finfo(self.precision.dtype).tiny) ** 0.4)
         if self.whitening is None:
             return widths
-        return xp.linalg.norm(xp.linalg.inv(self.whitening) * widths[None], 1 if corners else 2, axis=1)
+        spans = xp.linalg.inv(self.whitening).reshape((1,) * (widths.ndim - 1) + self.whitening.shape)
+        return xp.linalg.norm(spans * widths[..., None, :], 1 if corners else 2, axis=-1)

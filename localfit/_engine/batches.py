@@ -1,9 +1,8 @@
 """One function applied to many small problems of like shape, a chunk at a time."""
 
-import os
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -13,8 +12,9 @@ from jax import lax
 from jax.sharding import Mesh
 
 from .._progress import progress
-from .devices import memory, over_rows
-from .tiles import tile_sizes
+from .._staging import in_threads
+from .devices import memory, over_rows, workers
+from .tiles import tile_shape
 
 _CPU_CHUNK = 16
 _TILES_HELD = 12
@@ -42,35 +42,28 @@ def map_members(
             max(max(np.shape(leaf), default=1) for leaf in flat[indices[0]][0]), len(indices), mesh
         )
         chunks += [(indices[start : start + size], size) for start in range(0, len(indices), size)]
-    x64 = jax.enable_x64.value
 
     def run(chunk: tuple[list[int], int]) -> int:
         indices, size = chunk
         columns = zip(*(flat[i][0] for i in np.resize(indices, size)), strict=True)
         stacked = jax.tree.unflatten(flat[indices[0]][1], [np.stack(column) for column in columns])
-        with jax.enable_x64(x64):
-            leaves, tree = jax.tree.flatten(_run_chunk(function, kinds[indices[0]], mesh, stacked))
+        leaves, tree = jax.tree.flatten(_run_chunk(function, kinds[indices[0]], mesh, stacked))
         leaves = list(map(np.asarray, leaves))
         for place, i in enumerate(indices):
             results[i] = jax.tree.unflatten(tree, [leaf[place] for leaf in leaves])
         return len(indices)
 
-    # A small member cannot keep a CPU's cores busy, so there each core takes chunks of its own.
-    pool = ThreadPoolExecutor(os.cpu_count() if mesh is None and jax.default_backend() == "cpu" else 1)
-    try:
-        with progress(label, "data sets", len(members)) as advance:
-            for count in pool.map(run, chunks):
-                advance(count)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with progress(label, "data sets", len(members)) as advance:
+        for count in in_threads(run, chunks, workers(mesh)):
+            advance(count)
     return results
 
 
 def _chunk_size(rows: int, count: int, mesh: Mesh | None) -> int:
-    devices, sizes = 1 if mesh is None else mesh.size, tile_sizes(rows)
+    devices = 1 if mesh is None else mesh.size
     if jax.default_backend() == "cpu":
         return devices * int(np.clip(_CPU_CHUNK * (512 / rows) ** 2, 1, _CPU_CHUNK))
-    fitting = memory(mesh) // (2 * 8 * _TILES_HELD * sizes.sources * sizes.targets)
+    fitting = memory(mesh) // (2 * 8 * _TILES_HELD * math.prod(tile_shape(rows, rows)))
     return devices * max(min(fitting, 1 << (-(-count // devices) - 1).bit_length()), 1)
 
 

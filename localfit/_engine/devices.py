@@ -24,6 +24,11 @@ def memory(mesh: Mesh | None) -> int:
     return (device.memory_stats() or {}).get("bytes_limit", 2**33)
 
 
+def workers(mesh: Mesh | None) -> int | None:
+    """How many threads may call at once. XLA does not share small tiles among a CPU's cores, so there each has one."""
+    return None if mesh is None and jax.default_backend() == "cpu" else 1
+
+
 def place(mesh: Mesh | None, tree: Any, split: bool = False) -> Any:
     """Move concrete arrays to the devices once: whole to each, or `split` by rows among them."""
     if traced(tree):

@@ -23,7 +23,7 @@ from .._kernels import CUTOFF, Weighting
 from .._staging import Array
 from .devices import AXIS
 from .loop import sparse_map, sparse_sum
-from .tiles import tile_sizes
+from .tiles import tile_shape, tile_sizes
 
 
 class Sources(NamedTuple):
@@ -69,6 +69,9 @@ class Design:
         width = self.limits[1] - self.limits[0]
         return 1e12 ** (0.5 / max(self.degree, 1)) / jnp.where(width > 0, width, 1)
 
+    def tile_shape(self, targets: int) -> tuple[int, int]:
+        return tile_shape(len(self.sources.x), targets, self.scattered)
+
     def with_sources(self, **changes: Array) -> "Design":
         """A copy with some fields of the sources replaced."""
         return replace(self, sources=self.sources._replace(**changes))
@@ -111,8 +114,8 @@ def kernel_sums(
 
     With `shard`, the design holds one device's share of the sources, and the sums are over all devices.
     """
-    sizes = tile_sizes(len(design.sources.x))
-    tiles = _cut(design.sources, sizes.sources)
+    shape, together = design.tile_shape(len(targets.x)), math.gcd(tile_sizes().careful, len(targets.x))
+    tiles = _cut(design.sources, shape[0])
     boxes = _bounds(tiles.x, abs(tiles.weight))
     accuracy = _ACCURACY[precision.dtype.name]
 
@@ -142,7 +145,7 @@ def kernel_sums(
         moments, squared, estimate = lax.psum((sums.moments, sums.squares, sums.estimate), AXIS)
         return sums._replace(moments=moments, squares=squared, estimate=estimate)
 
-    items = _cut((targets, precision), tile_sizes(len(targets.x), design.scattered).targets)
+    items = _cut((targets, precision), shape[1])
     x, basis, reach, live = _bounds(
         items[0].x, items[0].basis, items[1], items[0].live.astype(precision.dtype)
     )
@@ -152,8 +155,8 @@ def kernel_sums(
     sums, unsure = _join((sums, items[0].live & ~check(*lax.stop_gradient((sums, *items, x.middle)))))
     if not careful:
         return sums, unsure
-    items = _cut((targets, precision), sizes.careful)
-    redone = total(_join(_join(sparse_map(jax.vmap(alone), _cut(unsure, sizes.careful).any(1), items))))
+    items = _cut((targets, precision), together)
+    redone = total(_join(_join(sparse_map(jax.vmap(alone), _cut(unsure, together).any(1), items))))
     return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(unsure, new, old), redone, sums), unsure & False
 
 

@@ -15,7 +15,7 @@ from jax import lax
 
 from .. import _monomials as monomials
 from .._kernels import Weighting
-from .._staging import Array
+from .._staging import Array, namespace
 from .._window import Window
 
 _LAGRANGE = np.array([[-1, 3, -3, 1], [3, -6, 3, 0], [-2, -3, 6, -1], [0, 6, 0, 0]]) / 6
@@ -28,7 +28,7 @@ _LONGEST_PRODUCT = 1024
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Lattice:
-    """A regular grid with an even number of nodes along each axis. It spans all but its outermost cells."""
+    """A regular grid. It spans all but its outermost cells."""
 
     origin: Array  # (d,) the first node
     spacing: Array
@@ -46,8 +46,13 @@ class Lattice:
     def coarser(self) -> "Lattice":
         """The lattice of every other node, extended so that it spans all of this one's."""
         return Lattice(
-            self.origin - 2 * self.spacing, 2 * self.spacing, tuple(g // 2 + 3 for g in self.shape)
+            self.origin - 2 * self.spacing, 2 * self.spacing, tuple((g + 1) // 2 + 3 for g in self.shape)
         )
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """Shape (nodes, d)."""
+        return self.origin + np.indices(self.shape).reshape(len(self.shape), -1).T * self.spacing
 
     def locate(self, x: Array) -> tuple[Array, Array]:
         """The first of each point's four nodes along each axis, and how far it lies past the second.
@@ -110,7 +115,7 @@ def interpolate(lattice: Lattice, grid: Array, x: Array) -> Array:
 def worst_nearby(grid: Array) -> Array:
     """For the stencil that starts at each node, the greatest value on it."""
     for axis, size in enumerate(grid.shape):
-        grid = reduce(jnp.maximum, [lax.slice_in_dim(grid, i, i + size - 3, axis=axis) for i in range(4)])
+        grid = reduce(namespace(grid).maximum, [grid[_along(axis, i, i + size - 3)] for i in range(4)])
     return grid
 
 
@@ -123,19 +128,28 @@ def _lookup(array: Array, index: Array) -> Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def refine(grid: Array) -> Array:
-    """Interpolate a grid on `lattice.coarser`, (*shape, c), at the nodes of `lattice`."""
+def refine(grid: Array, shape: tuple[int, ...]) -> Array:
+    """Interpolate a grid on `lattice.coarser`, (*shape, c), at the nodes of `lattice`, which has this shape."""
+    xp = namespace(grid)
     for axis, size in enumerate(grid.shape[:-1]):
-        a, b, c, d = (lax.slice_in_dim(grid, i, i + size - 3, axis=axis) for i in range(4))
-        pairs = jnp.stack([b, (9 * (b + c) - (a + d)) * (1 / 16)], axis + 1)
-        grid = pairs.reshape(*grid.shape[:axis], -1, *grid.shape[axis + 1 :])
+        a, b, c, d = (grid[_along(axis, i, i + size - 3)] for i in range(4))
+        pairs = xp.stack([b, (9 * (b + c) - (a + d)) * (1 / 16)], axis + 1)
+        grid = pairs.reshape(*grid.shape[:axis], -1, *grid.shape[axis + 1 :])[_along(axis, 0, shape[axis])]
     return grid
 
 
-def coarsen(lattice: Lattice, grid: Array) -> Array:
-    """Spread the nodes of `lattice` onto `lattice.coarser`."""
-    coarse = jax.ShapeDtypeStruct((*lattice.coarser.shape, grid.shape[-1]), grid.dtype)
-    return jax.linear_transpose(refine, coarse)(grid)[0]
+def coarsen(grid: Array) -> Array:
+    """Spread the nodes of a lattice onto those of its `coarser`: the transpose of `refine`."""
+    xp = namespace(grid)
+    for axis, size in enumerate(grid.shape[:-1]):
+        wide = xp.pad(grid, [(5, 6 + size % 2) if each == axis else (0, 0) for each in range(grid.ndim)])
+        a, b, own, c, d = (wide[_along(axis, i, i + size + size % 2 + 5, 2)] for i in (0, 2, 3, 4, 6))
+        grid = own + (9 * (b + c) - (a + d)) * (1 / 16)
+    return grid
+
+
+def _along(axis: int, *ends: int) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(*ends))
 
 
 def node_sums(

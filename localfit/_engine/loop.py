@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -80,14 +81,15 @@ def _result_types(active: Any, *_: Any, types: Sequence[Any], stacked: Flags, **
 def _run(
     active: Array, *operands: Array, body: Any, types: Sequence[Any], sliced: Flags, stacked: Flags
 ) -> list[Array]:
-    _, order = lax.sort((~active, lax.iota("int32", len(active))), num_keys=1)
+    end = np.int32(len(active))
+    places = jnp.where(active, lax.iota("int32", len(active)), end)
 
-    def visit(step: Array, results: list[Array]) -> list[Array]:
-        index = _entry(order, step)
+    def visit(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        index, results = state
         # Without the barrier XLA fuses the slices into the body's loops, which then do not vectorise.
         item = lax.optimization_barrier([_entry(x, index) for x in compress(operands, sliced)])
         parts = body(*_merge(sliced, item, operands))
-        return [
+        return jnp.where(places > index, places, end).min(), [
             lax.dynamic_update_index_in_dim(whole, part, index, 0, allow_negative_indices=False)
             if stack
             else whole + part
@@ -95,7 +97,7 @@ def _run(
         ]
 
     zeros = [ad.zeros_like_aval(t) for t in _result_types(active, types=types, stacked=stacked)]
-    return lax.fori_loop(jnp.int32(0), active.sum(dtype="int32"), visit, zeros)
+    return lax.while_loop(lambda state: state[0] < end, visit, (places.min(), zeros))[1]
 
 
 def _entry(array: Array, index: Array) -> Array:

@@ -4,15 +4,19 @@ A tree would list all k neighbours. But the distance changes no faster than the 
 of targets only the rows in a thin shell can be the k-th. Clusters are split until the shell is cheap to scan.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
+from .._staging import in_threads
+
 _PAIRS = 50_000
 """Fewer than this are scanned faster than they are split."""
+
+_LISTED = 128
+"""Up to this many neighbours, a tree that lists them all is faster."""
 
 
 class _Cluster(NamedTuple):
@@ -26,6 +30,11 @@ class _Cluster(NamedTuple):
 
 def kth_nearest(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
     """That row for each target, shape (m, d)."""
+    if rows.shape[1] == 1:
+        return _on_line(rows[:, 0], targets[:, 0], k)[:, None]
+    if k <= _LISTED and len(rows) <= 16 * len(targets):
+        tree = scipy.spatial.KDTree(rows, balanced_tree=False, compact_nodes=False)
+        return rows[tree.query(targets, [k], workers=-1 if len(targets) > 2048 else 1)[1][:, 0]]
     # In a balanced tree's order, each half of a cluster is a cluster. Ties would unbalance it.
     shaken = targets + 1e-9 * abs(targets).mean() * np.random.default_rng(0).random(targets.shape)
     order = scipy.spatial.KDTree(shaken, leafsize=2, compact_nodes=False).indices
@@ -54,11 +63,18 @@ def kth_nearest(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
         for part in split(cluster):
             solve(part)
 
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(solve, split(_Cluster(0, len(targets), rows, k - 1))))
+    list(in_threads(solve, split(_Cluster(0, len(targets), rows, k - 1))))
     result = np.empty_like(found)
     result[order] = found
     return result
+
+
+def _on_line(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
+    """The neighbours are a run of the sorted rows, which moves on as the target passes the middle of its ends."""
+    rows = rows if (rows[:-1] <= rows[1:]).all() else np.sort(rows)
+    first = np.searchsorted(rows[:-k] + rows[k:], 2 * targets)
+    low, high = rows[first], rows[first + k - 1]
+    return np.where(targets - low > high - targets, low, high)
 
 
 def _place(squares: np.ndarray, rank: int) -> np.ndarray:

@@ -1,16 +1,16 @@
 """Where to lay a lattice, how fine, and whether it is cheaper than the exact engine. All on the host."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from .._kernels import Weighting
-from .._staging import column_range
 from .._window import Window
 from .lattice import Lattice
 
 # Rough costs in nanoseconds on two CPU cores. Only their ratios matter.
-_PAIR, _SORTED_ROW, _SPREAD_VALUE, _THIN_TARGET = 0.9, 250.0, 1.5, 25_000.0
+_PAIR, _SORTED_ROW, _SPREAD_VALUE, _THIN_TARGET = 0.9, 250.0, 1.5, 3_000.0
 
 _MOST_SUMS = 2**25
 """Nodes times the sums at each: this bounds the lattice's memory."""
@@ -69,51 +69,61 @@ def _size(cells: float) -> int:
 
 
 def place(
-    focus: np.ndarray, extent: np.ndarray, reach: np.ndarray, density: np.ndarray, sums: int, count: int
+    focus: np.ndarray,
+    extent: np.ndarray,
+    reach: np.ndarray,
+    density: np.ndarray,
+    sums: int,
+    count: int,
+    pairs: float,
 ) -> Lattice:
     """A lattice over the data's `extent`, (2, d), or over as much of it as is worth the nodes.
 
-    `focus` samples the `count` points to serve, each of which needs the rows within `reach`.
+    `focus` samples the `count` points to serve, each of which needs the `pairs` rows within `reach`.
     """
 
-    def around(points: np.ndarray) -> np.ndarray:
-        return np.clip(column_range(points) + np.stack([-reach, reach]), *extent).astype(extent.dtype)
+    columns, worth = np.sort(focus.T, axis=1), _THIN_TARGET + _PAIR * pairs / 4
+
+    def box_of(kept: np.ndarray) -> np.ndarray:
+        """`kept`, (..., 2, d), has the first and the last place in each sorted column."""
+        return np.clip(columns[np.arange(len(columns)), kept] + np.stack([-reach, reach]), *extent)
 
     def shape(box: np.ndarray) -> np.ndarray:
-        return np.maximum((box[1] - box[0]) * density + 3, 16).astype(float)
+        return np.maximum(np.ptp(box, axis=-2) * density + 3, 16).astype(float)
 
-    def cost(box: np.ndarray) -> float:
-        return _node_cost(shape(box), sums)
-
-    box, worth = extent, _THIN_TARGET * count / len(focus)
-    if cost(box) > 4e7:
-        box = around(focus)
-        while len(focus) > 1:
-            # Give up the sparsest points, at one end of one column, for the most nodes each.
-            trials = [focus[keep] for keep in _trimmings(focus)]
-            gains = [(cost(box) - cost(around(kept))) / (len(focus) - len(kept)) for kept in trials]
-            if not trials or (max(gains) < worth and shape(box).prod() * sums <= _MOST_SUMS):
-                break
-            focus = trials[int(np.argmax(gains))]
-            box = around(focus)
-    return cover(box[0], box[1], density)
+    box, kept = extent, np.outer([0, len(focus) - 1], np.ones(len(columns), int))
+    while _node_cost(shape(box), sums) > 4e7:
+        # Give up the sparsest points, at one end of one column, for the most nodes each.
+        box, trials = box_of(kept), _trimmings(columns, kept)
+        lost = abs(trials - kept).sum((1, 2))
+        gains = (_node_cost(shape(box), sums) - _node_cost(shape(box_of(trials)), sums)) / np.maximum(lost, 1)
+        if not lost.any() or (
+            gains.max() < worth * count / len(focus) and shape(box).prod() * sums <= _MOST_SUMS
+        ):
+            break
+        kept = trials[np.where(lost > 0, gains, -1).argmax()]
+    return cover(*box.astype(extent.dtype), density)
 
 
-def _node_cost(shape: np.ndarray, sums: int) -> float:
-    return float(shape.prod() * sums * (8 + 0.03 * np.minimum(shape, 1200).sum()))
+def _node_cost(shape: np.ndarray, sums: int) -> Any:
+    return shape.prod(-1) * sums * (12 + 0.04 * np.minimum(shape, 1200).sum(-1))
 
 
-def _trimmings(points: np.ndarray) -> list[np.ndarray]:
-    cuts = [(c, c.min() + share * np.ptp(c)) for c in points.T for share in (0.15, 0.85)]
-    masks = [column >= cut if i % 2 == 0 else column <= cut for i, (column, cut) in enumerate(cuts)]
-    return [mask for mask in masks if 0 < mask.sum() < len(points)]
+def _trimmings(columns: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """`kept` without a seventh of the range of one column, at either end: (2d, 2, d)."""
+    trials = np.tile(kept, (len(columns), 2, 1, 1))
+    for j, column in enumerate(columns):
+        low, high = column[kept[:, j]]
+        trials[j, 0, 0, j] = column.searchsorted(low + (high - low) / 7)
+        trials[j, 1, 1, j] = column.searchsorted(high - (high - low) / 7, "right") - 1
+    return np.clip(trials.reshape(-1, *kept.shape), *kept)
 
 
 def pairs_per_target(sources: np.ndarray, targets: np.ndarray, kernel: Weighting, window: Window) -> float:
     """About how many rows the exact engine visits for a target: the tiles of those in reach."""
     columns = np.ascontiguousarray(sample(sources, 512).T)
     near = abs(columns[None] - sample(targets, 32)[:, :, None]) <= kernel.reach(window)[None, :, None]
-    return min(float(near.all(1).mean()) * len(sources) + 2048, len(sources))
+    return min(float(near.all(1).mean()) * len(sources) + 1024, len(sources))
 
 
 def exact_cost(rows: int, targets: int, pairs: float, sums: int) -> float:

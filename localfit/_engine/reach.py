@@ -33,7 +33,7 @@ class Cells:
 
     def in_reach(self, targets: np.ndarray, kernel: Weighting, window: Window) -> np.ndarray:
         """Indices that include every row that counts for a target, even with its own row left out."""
-        reach = kernel.reach(window)[None]
+        reach = np.atleast_2d(kernel.reach(window))
         if kernel.gaussian:
             reach = kernel.reach(window, self._least_decay(targets, window)[:, None])
         ends = [
@@ -53,8 +53,13 @@ class Cells:
         rows = self.delegates[self.weight[self.delegates] > 0]
         if len(rows) < 2:
             return np.full(len(targets), np.inf)
+        # Any two rows give a bound, so the nearest under one window will do for a window per target.
+        typical = window._replace(precision=np.atleast_2d(window.precision).max(0))
         tree = scipy.spatial.KDTree(
-            window.scaled(self.x[rows] - self.low), balanced_tree=False, compact_nodes=False
+            typical.scaled(self.x[rows] - self.low), balanced_tree=False, compact_nodes=False
         )
-        distance, nearest = tree.query(np.clip(window.scaled(targets - self.low), -1e100, 1e100), k=2)
-        return (distance**2 / 2 - np.log(self.weight[rows[nearest]])).max(1)
+        nearest = rows[tree.query(np.clip(typical.scaled(targets - self.low), -1e100, 1e100), k=2)[1].T]
+        offsets = (
+            np.clip(window.scaled(self.x[each] - targets), -1e100, 1e100).astype(float) for each in nearest
+        )
+        return np.max([(u**2).sum(1) / 2 for u in offsets] - np.log(self.weight[nearest]), axis=0)

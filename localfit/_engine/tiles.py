@@ -14,6 +14,8 @@ class TileSizes(NamedTuple):
 
     sources: int  # in a tile
     targets: int
+    fine: tuple[int, int]  # both, for middling data
+    fine_rows: int  # the most that count as that
     scattered: int  # targets in a tile, where they are few and far between
     careful: int  # targets in a step of the careful pass
     chunk: int  # targets in a call of the exact engine
@@ -21,12 +23,30 @@ class TileSizes(NamedTuple):
     rows: int  # in a call of the lattice
 
 
-CPU = TileSizes(sources=512, targets=256, scattered=32, careful=1, chunk=24_576, pairs=4 * 10**8, rows=12_288)
-"""A tile pair stays in cache, yet is large enough for XLA to share among cores."""
+FEW_ROWS = 6144
+"""Up to this many, a window seldom leaves out a whole tile."""
+
+COMMON_SIZE = 24_576
+"""Parts of large data are padded to at least this size, so that they share one compilation."""
+
+CPU = TileSizes(
+    sources=512,
+    targets=256,
+    fine=(128, 64),
+    fine_rows=98_304,
+    scattered=32,
+    careful=1,
+    chunk=24_576,
+    pairs=4 * 10**8,
+    rows=12_288,
+)
+"""A tile pair stays in cache, yet is large enough for XLA to share among cores. Fine tiles fit a window closely."""
 
 ACCELERATOR = TileSizes(
     sources=16_384,
     targets=2_048,
+    fine=(16_384, 2_048),
+    fine_rows=FEW_ROWS,
     scattered=2_048,
     careful=128,
     chunk=786_432,
@@ -36,16 +56,26 @@ ACCELERATOR = TileSizes(
 """Each step of a loop costs a kernel launch and a look at its condition, so steps are long."""
 
 
-def tile_sizes(rows: int = 2**62, scattered: bool = False) -> TileSizes:
-    """The sizes for this platform, cut down to divide `rows`: a bucket size, or few enough for one tile."""
-    sizes = CPU if jax.default_backend() == "cpu" else ACCELERATOR
-    if scattered:
-        return sizes._replace(
-            sources=math.gcd(sizes.scattered, rows), targets=math.gcd(sizes.scattered, rows)
-        )
-    if rows < bucket(0):
-        return sizes._replace(sources=rows, targets=rows)
-    return sizes._replace(sources=math.gcd(sizes.sources, rows), targets=math.gcd(sizes.targets, rows))
+def tile_sizes() -> TileSizes:
+    """The sizes for this platform."""
+    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+
+
+def tile_shape(sources: int, targets: int, scattered: bool = False) -> tuple[int, int]:
+    """The sources and the targets in a tile, for counts that are bucket sizes, or few enough for one tile."""
+    sizes = tile_sizes()
+    shape = sizes.fine if FEW_ROWS < sources <= sizes.fine_rows else (sizes.sources, sizes.targets)
+    return _dividing(sources, shape[0]), _dividing(targets, sizes.scattered if scattered else shape[1])
+
+
+def _dividing(rows: int, tile: int) -> int:
+    return rows if rows < bucket(0) and rows % tile else math.gcd(rows, tile)
+
+
+def read_size(targets: int) -> int:
+    """How many targets to interpolate in a call."""
+    rows = tile_sizes().rows
+    return bucket(0) * 2 if targets <= bucket(0) * 2 else rows * (4 if targets > 24 * rows else 1)
 
 
 def bucket(rows: int) -> int:
@@ -81,7 +111,7 @@ class Layout(NamedTuple):
         return result
 
 
-def layout(x: Array, size: int, precision: Array | None = None, scattered: bool = False) -> Layout:
+def layout(x: Array, size: int, tile: int, precision: Array | None = None) -> Layout:
     """Order the rows of `x` so that each tile covers a small box, and pad them to `size`.
 
     Sort-tile-recursive: cut the rows into slabs along one column, each slab along the next, and so on.
@@ -89,10 +119,8 @@ def layout(x: Array, size: int, precision: Array | None = None, scattered: bool 
     """
     x, precision = detach((x, precision))
     xp, (rows, columns) = namespace(x, precision), x.shape
-    sizes = tile_sizes(bucket(rows), scattered)
-    tile, levels = sizes.sources, min(columns, 3)
-    order = xp.arange(rows, dtype="int32")
-    if rows > sizes.targets:
+    levels, order = min(columns, 3), xp.arange(rows, dtype="int32")
+    if rows > min(tile, tile_sizes().targets):
         sample = xp.sort(x[:: max(1, rows // 128)], axis=0)
         middle = sample[len(sample) // 2]
         spread = sample[-1 - len(sample) // 20] - sample[len(sample) // 20]

@@ -2,15 +2,17 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from .._smoother.smoother import Smoother, evaluate
 from .._smoother.target import Fit, Points, Status
+from .._smoother.widening import widened
 from .._window import Window
 
 _LEAST_WEIGHT = {"float64": 2e-4, "float32": 0.03}
 """Rounding errors in the variance (6) stay below this times the leverage, even if a term is nearly lost."""
+
+_FACTORS = 0.5 ** np.append(np.arange(0, 4, 0.5), np.arange(4, 100))
 
 
 class SteadyFit(NamedTuple):
@@ -25,7 +27,7 @@ class SteadyFit(NamedTuple):
 
 def scaled(window: Window, factors: np.ndarray) -> Window:
     """The window with each target's 1/h multiplied by its factor."""
-    return window if (factors == 1).all() else window._replace(precision=factors[:, None] * window.precision)
+    return window if (factors == 1).all() else window.scaled_by(factors[:, None])
 
 
 def steady_fit(
@@ -39,30 +41,15 @@ def steady_fit(
     """
     points, least = points._replace(slopes=None), _LEAST_WEIGHT[np.dtype(smoother.dtype).name] * noise
 
-    def attempt(index: np.ndarray, factor: float) -> Fit:
-        wider = window._replace(precision=window.precision * factor)
-        return evaluate(smoother, points.take(index), wider, "variance", passing=factor != 1)
-
-    def clear(fit: Fit, index: np.ndarray) -> np.ndarray:
+    def clear(index: np.ndarray, fit: Fit, *_: Fit) -> np.ndarray:
         return fit.variance >= least[index] * fit.leverage
 
-    everywhere, factors = np.arange(len(noise)), np.ones(len(noise))
-    fit = jax.tree.map(np.array, attempt(everywhere, 1))
-    good = (fit.status == Status.OK) & (fit.rank >= terms) & clear(fit, everywhere)
-    pending = np.flatnonzero(~good & (fit.status != Status.INVALID))
-    widest = attempt(pending, 0) if len(pending) else fit
-    hopeless = widest.status != Status.OK
-    rank = np.where(hopeless, widest.rank, np.minimum(widest.rank, terms))
-    for factor in [*0.5 ** np.arange(0, 4, 0.5), *0.5 ** np.arange(4, 100), 0]:
-        if len(pending) == 0:
-            break
-        trial = attempt(pending, factor)
-        good = ((trial.status == Status.OK) | hopeless) & (trial.rank >= rank) & clear(trial, pending)
-        good |= factor == 0
-        marks = np.where(hopeless, Status.REDUCED, Status.OK if factor == 1 else Status.WIDENED)
-        for whole, part in zip(*map(jax.tree.leaves, (fit, trial._replace(status=marks))), strict=True):
-            whole[pending[good]] = part[good]
-        factors[pending[good]] = factor
-        pending, hopeless, rank = pending[~good], hopeless[~good], rank[~good]
-    variance = np.maximum(fit.variance, 0)
+    fit, factors = evaluate(smoother, points, window, "variance"), np.ones(len(noise))
+    good = (fit.status == Status.OK) & (fit.rank >= terms) & clear(np.arange(len(noise)), fit)
+    if len(pending := np.flatnonzero(~good & (fit.status != Status.INVALID))):
+        for index, factor, found in widened(smoother, points, window, pending, terms, _FACTORS, clear):
+            unchanged = (found.status == Status.WIDENED) & (factor == 1)
+            fit.put(index, found._replace(status=np.where(unchanged, Status.OK.value, found.status)))
+            factors[index] = factor
+    variance = np.maximum(np.asarray(fit.variance), 0)
     return SteadyFit(fit.estimate[:, 0], variance, fit.leverage, fit.status, scaled(window, factors))

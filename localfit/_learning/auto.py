@@ -1,11 +1,10 @@
 """`basis="auto"`: an average of polynomial and learnt fits, weighted by their held-out predictions."""
 
-from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
-import jax
 import numpy as np
 
+from .._staging import in_threads
 from . import additive, polynomials, prefit
 from .average import Average
 from .lesson import Lesson
@@ -23,20 +22,12 @@ def average(lesson: Lesson) -> Average:
 
 def candidates(lesson: Lesson) -> list[Candidate]:
     """The fits that are worth comparing, with their held-out residuals."""
-    x64, device = jax.enable_x64.value, jax.default_device.value
-
-    def on_curves() -> list[Candidate]:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return _on_curves(lesson)
-
     if lesson.small:
-        # Each of these steps is too small for XLA to share among cores, so two lines of work run side by side.
         _ = lesson.crossfit
-        with ThreadPoolExecutor(1) as pool:
-            pending = pool.submit(on_curves)
-            plain, learnt = _polynomials(lesson), pending.result()
-    else:
-        plain, learnt = _polynomials(lesson), on_curves()
+    # On small data no step is large enough for XLA to share among cores, so two lines of work run side by side.
+    plain, learnt = in_threads(
+        lambda line: line(lesson), [_polynomials, _on_curves], 2 if lesson.small else 1
+    )
     first = min(plain[1:], key=lambda each: each.error)
     if _within_reach(first, min(each.error for each in plain + learnt)):
         learnt.append(prefit.on_top_of(first).scored())

@@ -11,7 +11,6 @@ from .._inputs.columns import Columns
 from .._plots.diagnostics import Landscape, landscape_plot, profile_plot
 from .._selection.direct import Scorer
 from .._selection.parts import lattice_scorer
-from .._span import Span
 from .._window import Window
 from .local import LocalState
 from .summary import Settings
@@ -32,7 +31,7 @@ def selection_plot(ax: Any, state: LocalState, settings: Settings, columns: Colu
         window = (
             Window(1 / setting)
             if span is None
-            else Span(span.x, setting[0], span.scale).window(smoother.data.kernel.gaussian)
+            else span.with_share(setting[0]).window(smoother.data.kernel.gaussian)
         )
         return float(np.exp(np.log(scorer(window) + 1e-300).mean()))
 

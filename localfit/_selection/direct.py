@@ -66,7 +66,7 @@ def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) 
 
     @cache
     def score(count: int) -> np.ndarray:
-        return scorer(Span(span.x, count / len(span.x), span.scale).window(design.kernel.gaussian))
+        return scorer(span.with_share(count / len(span.x)).window(design.kernel.gaussian))
 
     def spanned(point: np.ndarray) -> np.ndarray:
         return score(round(np.exp(point[0]) * len(span.x)))

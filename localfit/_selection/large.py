@@ -156,7 +156,7 @@ class _Run:
     def _alone(self, rows: np.ndarray) -> Problem:
         """The problem of these rows, as if there were no others."""
         groups = None if self.scoring.groups is None else self.scoring.groups[rows]
-        scoring, bulk = self.scoring._replace(groups=groups), self.bulk.subset(rows)
+        scoring, bulk = self.scoring._replace(groups=groups), self.bulk.subset(rows, padding=0)
         return exactly(bulk, scoring, np.arange(len(rows)), self.weight[rows], None, self._criterion(rows))
 
     def _criterion(self, rows: np.ndarray) -> Criterion:

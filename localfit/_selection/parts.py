@@ -13,14 +13,14 @@ from .._engine.devices import place
 from .._engine.exact import Targets
 from .._engine.loop import sparse_map, sparse_sum
 from .._engine.planning import roughness
-from .._engine.tiles import layout, tile_sizes
+from .._engine.tiles import bucket, layout, tile_sizes
 from .._progress import progress
 from .._smoother.hybrid import Bulk
 from .._smoother.local import Care
 from .._smoother.nodes import Spread, fit_nodes, fit_points
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
-from .._smoother.tiled import facing, few_bucket, placed
+from .._smoother.tiled import facing, placed
 from .._staging import Array, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
@@ -101,9 +101,8 @@ def exactly(
     else:
         design, own = design.with_sources(group=near.order.arrange(scoring.groups)), scoring.groups[rows]
     design = facing(design, len(rows))
-    order = layout(
-        sources.x[rows], few_bucket(len(rows)), bulk.guide and bulk.guide.sharpness, design.scattered
-    )
+    size = bucket(len(rows))
+    order = layout(sources.x[rows], size, design.tile_shape(size)[1], bulk.guide and bulk.guide.sharpness)
     x, basis, y = (take(array, order.arrange(rows)) for array in sources[:3])
     group = order.arrange(own) if scoring.criterion == "cv" else np.full(len(x), -1, np.int32)
     weight = order.pad_zero(weight.astype(x.dtype))
@@ -133,7 +132,11 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
         total = totals(sources.y, np.where(scored, 0, weight), fit)
     rows = np.flatnonzero(scored)
     step = max(tile_sizes().pairs // len(sources.x), 6144)
-    rows = rows[layout(sources.x[rows], len(rows), window.sharpness).index] if len(rows) > step else rows
+    rows = (
+        rows[layout(sources.x[rows], len(rows), tile_sizes().sources, window.sharpness).index]
+        if len(rows) > step
+        else rows
+    )
     with progress("scoring", "rows", len(rows)) as advance:
         for start in range(0, len(rows), step):
             some = rows[start : start + step]

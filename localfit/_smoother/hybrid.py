@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy
 
 from .._engine import planning
-from .._engine.exact import Design
+from .._engine.exact import Design, Sources
 from .._engine.lattice import Lattice, within
 from .._engine.reach import Cells
+from .._engine.ties import repeats
+from .._engine.tiles import COMMON_SIZE
 from .._kernels import MOST_COLUMNS
 from .._staging import Array, column_range, take
 from .._window import Window
@@ -35,17 +38,17 @@ class _Attempts(NamedTuple):
     fineness: int = 1
     failures: int = 0
     lattices: int = 0
-    distinct: bool = False  # whether repeated targets have been merged
 
 
 class Bulk:
-    """Concrete rows in any order, and what has been worked out about them so far."""
+    """Rows in any order, and what has been worked out about them so far."""
 
     def __init__(self, design: Design, tolerance: float, forced: bool = False, scale: Array = None) -> None:
         """`forced` lays the first lattice whatever it costs. Errors are relative to `scale`, by default sd(y)."""
         self.design, self.tolerance, self.forced, self._scale = design, tolerance, forced, scale
         self.x, self._surfaces = design.sources.x, dict[Any, Surface | None]()
         self.guide: Window | None = None  # for the spatial order, if it is set before that is needed
+        self.padding = 0  # the least size of the arranged rows
 
     @cached_property
     def extent(self) -> np.ndarray:
@@ -57,11 +60,28 @@ class Bulk:
 
     @cached_property
     def order(self) -> Any:
-        return spatial_order(self.x, self.guide)
+        return spatial_order(self.x, self.guide, self.padding)
 
     @cached_property
     def tiles(self) -> Design:
         return arranged(self.design, self.order)
+
+    @cached_property
+    def condensed(self) -> "Bulk":
+        """With tied rows merged, which changes no fit. It is of no use for leaving a row out."""
+        x, basis, y, weight, _, noise = self.design.sources
+        if (tied := repeats(x) if basis is x else repeats(x, basis)) is None:
+            return self
+        first, places = tied
+        total, rows = np.bincount(places, weight), x[first]
+        shares = scipy.sparse.csc_array(
+            (weight / np.where(total > 0, total, 1)[places], places, np.arange(len(x) + 1))
+        )
+        y, noise = jax.tree.map(lambda array: (shares @ array).astype(x.dtype), (y, noise))
+        sources = Sources(rows, rows if basis is x else basis[first], y, total.astype(x.dtype), None, noise)
+        merged = Bulk(replace(self.design, sources=sources), self.tolerance, self.forced, self.scale)
+        merged.guide, merged.padding = self.guide, COMMON_SIZE
+        return merged
 
     @cached_property
     def _cells(self) -> Cells:
@@ -75,13 +95,14 @@ class Bulk:
         index = self._cells.in_reach(targets, self.design.kernel, window)
         return index if 0 < len(index) < 0.7 * len(self.x) else None
 
-    def subset(self, index: np.ndarray | None) -> "Bulk":
+    def subset(self, index: np.ndarray | None, padding: int = COMMON_SIZE) -> "Bulk":
         """Some of the rows, in the same units."""
         if index is None:
             return self
         sources = jax.tree.map(lambda array: take(array, index), self.design.sources)
         part = Bulk(replace(self.design, sources=sources), self.tolerance, scale=self.scale)
         part.extent, part.guide = column_range(sources.x) if len(index) else self.extent, self.guide
+        part.padding = padding
         return part
 
     def spread(self, lattice: Lattice, extra: str | None = None) -> Spread:
@@ -104,8 +125,9 @@ class Bulk:
             box = np.clip(ends + np.array([[-1], [1]]) * reach, *np.sort([*box, *ends], axis=0)[[0, -1]])
             box = np.clip(box, *(self.extent + margin)).astype(self.x.dtype)
         focus = self.x if targets is None else targets
+        pairs = planning.pairs_per_target(self.x, focus, self.design.kernel, window)
         return planning.place(
-            planning.sample(focus, 2048), box, reach, density, self._sizes(extra)[0], len(focus)
+            planning.sample(focus, 2048), box, reach, density, self._sizes(extra)[0], len(focus), pairs
         )
 
     def saving(self, lattice: Lattice, window: Window, extra: str | None, targets: np.ndarray) -> float:
@@ -130,6 +152,8 @@ class Bulk:
 
     def own_lattice(self, window: Window, extra: str | None = None, targets: Array = None) -> Lattice | None:
         """The lattice over the rows, unless the exact engine is cheaper for the targets (by default the rows)."""
+        if not self.forced and planning.exact_cost(0, len(self.x), len(self.x), 0) < 1e6 and targets is None:
+            return None
         lattice = self.lattice(window, self.density(window), extra)
         if self.forced and math.isfinite(self.cost(lattice, extra)):
             return lattice
@@ -146,10 +170,10 @@ class Bulk:
         """
         self.guide = self.guide or window
         if self.design.family or not self.design.kernel.on_lattice(self.x.shape[1]):
-            return self.subset(self.in_reach(points.x, window))._exact(points, live, window, extra)
+            return self.exact(points, live, window, extra)
         if len(self.scale) > _RESPONSES_AT_ONCE:
             if passing or self.own_lattice(window, extra, points.x) is None:
-                return self.subset(self.in_reach(points.x, window))._exact(points, live, window, extra)
+                return self.exact(points, live, window, extra)
             return self._in_blocks(points, live, window, extra)
         surface = None if passing else self._own_surface(window, extra, points.slopes is not None)
         if surface is None:
@@ -162,9 +186,7 @@ class Bulk:
     ) -> Fit:
         """The lattice's fit, with the targets that it did not serve filled in."""
         if not fit.on_lattice.all() and len(rest := np.flatnonzero(live & ~fit.on_lattice)):
-            part = self._further(points.take(rest), live[rest], window, extra, past)
-            for whole, values in zip(jax.tree.leaves(fit), jax.tree.leaves(part), strict=True):
-                whole[rest] = values
+            fit.put(rest, self._further(points.take(rest), live[rest], window, extra, past))
         return fit
 
     def _further(
@@ -172,36 +194,29 @@ class Bulk:
     ) -> Fit:
         """Fit from the rows in reach: by a lattice of these targets' own while that pays, else exactly."""
         rows, some = self.subset(self.in_reach(points.x, window)), planning.sample(points.x, 256)
-        if len(live) > 2048 and len(np.unique(some, axis=0)) < 0.9 * len(some) and not past.distinct:
-            # Discrete columns defeat the lattice, but they also repeat their targets.
-            _, first, places = np.unique(points.x, axis=0, return_index=True, return_inverse=True)
-            if live.all() and np.array_equal(points.basis, points.basis[first][places]):
-                fit = rows._further(
-                    points.take(first), live[first], window, extra, past._replace(distinct=True)
-                )
-                return jax.tree.map(lambda array: take(array, places), fit)
-        if len(live) <= 256 or past.failures >= 2 or past.lattices >= _MOST_LATTICES:
-            return rows._exact(points, live, window, extra)
+        forced = self.forced and past.lattices == 0 and len(live) > len(self.x) / 4
+        cheap = (
+            not forced and planning.exact_cost(0, len(live), len(rows.x), self._sizes(extra)[0]) < _NEW_SHAPE
+        )
+        if cheap or len(live) <= 256 or past.failures >= 2 or past.lattices >= _MOST_LATTICES:
+            return rows._tiled(points, live, window, extra)
         again = past.box is not None and within(some, *past.box).mean() > 0.5
         fineness = past.fineness * (2 if again else 1)
         lattice = rows.lattice(window, fineness * rows.density(window), extra, points.x)
-        forced = (
-            self.forced
-            and past.lattices == 0
-            and len(live) > len(self.x) / 4
-            and rows.cost(lattice, extra) < 1e9
-        )
+        forced = forced and rows.cost(lattice, extra) < 1e9
         if not forced and rows.saving(lattice, window, extra, points.x) <= _NEW_SHAPE:
-            return rows._exact(points, live, window, extra)
+            return rows._tiled(points, live, window, extra)
         surface = rows._surface(lattice, window, extra, points.slopes is not None)
         fit = read(surface, points)
         failed = fit.on_lattice.mean() <= 0.5 * within(some, lattice.low, lattice.high).mean()
-        past = _Attempts(
-            np.asarray(surface.box), fineness, past.failures + failed, past.lattices + 1, past.distinct
-        )
+        past = _Attempts(np.asarray(surface.box), fineness, past.failures + failed, past.lattices + 1)
         return rows._completed(fit, points, live, window, extra, past)
 
-    def _exact(self, points: Points, live: np.ndarray, window: Window, extra: str | None) -> Fit:
+    def exact(self, points: Points, live: np.ndarray, window: Window, extra: str | None) -> Fit:
+        """By the exact engine, from the rows in reach."""
+        return self.subset(self.in_reach(points.x, window))._tiled(points, live, window, extra)
+
+    def _tiled(self, points: Points, live: np.ndarray, window: Window, extra: str | None) -> Fit:
         fit = fit_tiled(self.tiles, points, live, window, extra)
         return fit._replace(on_lattice=np.zeros(len(live), bool))
 

@@ -17,6 +17,9 @@ from .target import Fit, Status, solve_target
 _MOST_STEPS = 30
 """Under separation η grows by about 1 a step, and by then μ is at its limit to within rounding."""
 
+_QUICK_STEPS = 8
+"""A target that needs more would hold up its whole tile, and is left to the careful pass."""
+
 _LONGEST_STEP = 2.0
 _TOLERANCE = {"float64": 1e-6, "float32": 3e-3}
 """Of a step in η. The one that follows leaves about its square."""
@@ -35,6 +38,7 @@ def fit_likelihood(
     targets: Targets,
     precision: Array,
     extra: str | None,
+    careful: bool,
 ) -> tuple[Fit, Array]:
     """The fit on the link's scale. Where there is no maximum it is a local constant, marked `SEPARATED`.
 
@@ -84,8 +88,9 @@ def fit_likelihood(
             state.count + 1,
         )
 
+    most = _MOST_STEPS if careful else _QUICK_STEPS
     start = _Newton(flat, targets.live, targets.live & False, jnp.int32(0))
-    found = lax.while_loop(lambda state: state.moving.any() & (state.count < _MOST_STEPS), advance, start)
+    found = lax.while_loop(lambda state: state.moving.any() & (state.count < most), advance, start)
     lost = found.moving | found.lost
     coefficients = jnp.where(lost[:, None], flat, found.coefficients)
     fit, _, constant, unsure = step(
@@ -99,4 +104,4 @@ def fit_likelihood(
         status=jnp.where(lost & (fit.status == Status.OK.value), Status.SEPARATED.value, fit.status),
         coefficients=coefficients[..., None] if extra == "coefficients" else None,
     )
-    return fit, unsure
+    return fit, unsure if careful else unsure | found.moving

@@ -32,7 +32,7 @@ def fit_targets(
         design = design.with_sources(x=whiten(design.sources.x - origin))
     rows = targets, jnp.broadcast_to(window.precision, targets.x.shape)
     if design.mesh is None or not splits_sources(design, len(targets.x)):
-        tile = tile_sizes(len(targets.x), design.scattered).targets
+        tile = design.tile_shape(len(targets.x))[1]
         return over_rows(design.mesh, partial(_fit_rows, extra, careful, False), design, rows, tile)
 
     def on_shard(whole: tuple[Design, Any], sources: Sources) -> tuple[Fit, Array]:
@@ -58,7 +58,7 @@ def _fit_rows(
     targets, precision = rows
     sums_of = partial(kernel_sums, careful=careful, shard=shard)
     if design.family is not None:
-        return fit_likelihood(sums_of, design, targets, precision, extra)
+        return fit_likelihood(sums_of, design, targets, precision, extra, careful)
     sums_of = partial(sums_of, precision=precision)
 
     def solved(design: Design, kind: str | None) -> tuple[Fit, Array]:

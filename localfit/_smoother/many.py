@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 
 from .._engine.batches import map_members
 from .._engine.exact import Design, Targets
-from .._engine.tiles import bucket, layout
+from .._engine.tiles import bucket, layout, tile_shape
 from .._window import Window
 from .local import fit_targets
 from .smoother import Smoother, in_user_units, in_working_units
@@ -33,7 +33,7 @@ def evaluate_many(jobs: list[tuple[Smoother, Points, Window]], mesh: Mesh | None
     counts, members, layouts = common_sizes([len(points.x) for _, points, _ in jobs]), [], []
     for (smoother, points, window), size, count in zip(jobs, sizes, counts, strict=True):
         points = in_working_units(smoother, points)
-        layouts.append(rows := layout(points.x, count))
+        layouts.append(rows := layout(points.x, count, tile_shape(size, count)[1]))
         x, basis, _ = points.take(rows.index)
         targets = Targets(x, basis, np.full(count, -1, np.int32), np.arange(count) < rows.rows)
         members.append((trimmed(smoother.design, size), targets, window.astype(smoother.dtype)))

@@ -118,7 +118,7 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
     lattice, kernel = data.lattice, data.design.kernel
     nodes, levels = math.prod(lattice.shape), [(lattice, data.grid)]
     if tolerance is not None:
-        levels.append((lattice.coarser, coarsen(lattice, data.grid)))
+        levels.append((lattice.coarser, coarsen(data.grid)))
     parts = [_sums(data, *level, window) for level in levels]
     moments, squares = jax.tree.map(lambda *part: jnp.concatenate(part, axis=1), *parts)
     solve = _polynomial_node if data.design.polynomial else _general_node
@@ -131,7 +131,9 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
     error = jnp.where(sound, 0, jnp.inf).astype(fields.dtype)
     if tolerance is not None:
         coarse = jnp.concatenate([fields, jnp.minimum(error, 1e30)[:, None]], axis=1)[nodes:]
-        coarse = lax.stop_gradient(refine(coarse.reshape(*lattice.coarser.shape, -1)).reshape(nodes, -1))
+        coarse = lax.stop_gradient(
+            refine(coarse.reshape(*lattice.coarser.shape, -1), lattice.shape).reshape(nodes, -1)
+        )
         change = jax.vmap(partial(_change, data), (0, 0, 1))
         error = error[:nodes] + abs(coarse[:, -1])
         change = change(*lax.stop_gradient((fields[:nodes], coarse[:, :-1], moments[:, :nodes])))

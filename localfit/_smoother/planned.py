@@ -9,7 +9,7 @@ import numpy as np
 
 from .._engine.exact import Design
 from .._engine.lattice import Lattice
-from .._engine.tiles import tile_sizes
+from .._engine.tiles import read_size
 from .._staging import Array, column_range, detach, fetch, map_chunks, namespace, when
 from .._window import Window
 from .nodes import Spread, Surface, fit_nodes, fit_points, spread_rows, term_count
@@ -49,8 +49,7 @@ def read(surface: Surface, points: Points) -> Fit:
     design, count = surface.spread.design, len(points.x)
     if design.polynomial and points.slopes is None:
         points = Points(points.x, None)
-    size = tile_sizes().rows * (4 if count > 24 * tile_sizes().rows else 1) if count > 512 else 512
-    fit, served = map_chunks(partial(fit_points, surface), points, size, surface)
+    fit, served = map_chunks(partial(fit_points, surface), points, read_size(count), surface)
     status, rank = np.zeros(count, np.int32), np.full(count, term_count(design), np.int16)
     return fit._replace(status=status, rank=rank if fit.rank is None else fit.rank, on_lattice=served)
 

@@ -5,7 +5,6 @@ nodes is checked against that on a lattice half as fine, and interpolated.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,12 +16,13 @@ import scipy
 from .._engine import planning
 from .._engine.exact import Sources
 from .._engine.lattice import Lattice, at_stencils, coarsen, interpolate, refine, within, worst_nearby
-from .._engine.tiles import tile_sizes
+from .._engine.tiles import COMMON_SIZE, read_size, tile_sizes
 from .._span import Span
 from .._staging import Array, map_chunks
 from .._window import Window
 from .hybrid import Bulk
-from .nodes import term_count
+from .nodes import SLACK, spread_rows, term_count
+from .radii import Level, levels
 from .target import Fit, Points, Status
 from .tiled import arranged, fit_tiled, spatial_order
 
@@ -31,6 +31,8 @@ _NODES = {"gaussian": 3.0, "tricube": 7.5, "triweight": 7.5, "biweight": 9.0}
 
 _SHARE_LEFT = 0.3
 """A safe guess at a fit's error, as a share of its change from the coarser lattice."""
+
+_MOST_NODES, _CHEAP_PAIRS = 2**23, 6e6
 
 _NUDGE = 0.05
 """The step in a radius's logarithm that shows the fit's derivative in it."""
@@ -49,22 +51,21 @@ class Sampled(NamedTuple):
     radius: Array = None  # for a span: the smooth radius's log, then each estimate's derivative in it
     rough: Array = None  # what the radius's roughness may add to the error
 
-    def read(
-        self, x: np.ndarray, radius_at: Callable[[np.ndarray], np.ndarray], terms: int, variance: bool
-    ) -> Fit:
-        """`radius_at` takes the indices of some of the targets."""
-        fields, served, rough = map_chunks(partial(_read, self), x, tile_sizes().rows)
+    def read(self, x: np.ndarray, terms: int, variance: bool) -> tuple[Fit, np.ndarray]:
+        """The fits, and which of them are to be corrected for their own radius."""
+        fields, served, rough = map_chunks(partial(_read, self), x, read_size(len(x)))
         estimate, logs = np.split(fields, [-1 - variance], axis=1)
-        if len(index := np.flatnonzero(served & rough)):
-            smooth, slopes = np.split(
-                map_chunks(partial(_read_radius, self), x[index], tile_sizes().rows), [1], 1
-            )
-            change = np.log(radius_at(index))[:, None] - smooth
-            estimate[index] += slopes * change
-            served[index] = abs(change[:, 0]) < _NUDGE / 2
-        forms, status = np.exp(logs.T), np.zeros(len(x), np.int32)
-        rank = np.full(len(x), terms, np.int16)
-        return Fit(estimate.copy(), status, rank, forms[0], forms[1] if variance else None, on_lattice=served)
+        forms, status, rank = np.exp(logs.T), np.zeros(len(x), np.int32), np.full(len(x), terms, np.int16)
+        return Fit(
+            estimate.copy(), status, rank, forms[0], forms[1] if variance else None, on_lattice=served
+        ), rough
+
+    def correct(self, fit: Fit, index: np.ndarray, x: np.ndarray, radius: np.ndarray) -> None:
+        """Move some estimates to their own radius; if that is far from the smooth one, they are not served."""
+        smooth, slopes = np.split(map_chunks(partial(_read_radius, self), x, tile_sizes().rows), [1], 1)
+        change = np.log(radius)[:, None] - smooth
+        fit.estimate[index] += slopes * change
+        fit.on_lattice[index] &= abs(change[:, 0]) < _NUDGE / 2
 
 
 @jax.jit
@@ -84,111 +85,162 @@ def _read_radius(surface: Sampled, x: Array) -> Array:
 
 def sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -> Sampled | None:
     """None if a lattice does not apply or would not pay. `origin` leads from working units to the user's."""
+    if (lattice := _lattice(bulk, window)) is None:
+        return None
+    grids, responses = [np.asarray(bulk.spread(lattice, extra).grid)], len(bulk.scale)
+    if window.span is None:
+        pyramid = [Level(lattice, grids[0][..., 0] != 0)]
+    else:
+        pyramid = _span_levels(bulk, window.span, lattice, origin)
+    if (
+        not bulk.forced
+        and sum(np.count_nonzero(level.wanted) for level in pyramid) > 0.75 * len(bulk.x) + 1024
+    ):
+        return None
+    for _ in pyramid:
+        grids.append(coarsen(grids[-1]))
+    nodes = _Nodes(
+        bulk, window, extra, bulk.subset(np.flatnonzero(~within(bulk.x, lattice.low, lattice.high)))
+    )
+    whole = None
+    for level, grid, coarser in reversed(list(zip(pyramid, grids, grids[1:], strict=False))):
+        own = nodes.checked(level, grid, coarser)
+        whole = (
+            own if whole is None else np.where(level.wide[..., None], refine(whole, level.lattice.shape), own)
+        )
+    assert whole is not None
+    count = responses + 1 + (extra == "variance")
+    fields, errors, radius = np.split(whole, [count, count + 2], axis=-1)
+    error, rough = (worst_nearby(abs(errors[..., i])) for i in (0, 1))
+    surface = Sampled(
+        lattice, np.nan_to_num(fields), error, *(() if window.span is None else (radius, rough))
+    )
+    return jax.device_put(surface)
+
+
+def _lattice(bulk: Bulk, window: Window) -> Lattice | None:
+    """The finest one, unless a window would hold too few more rows than nodes."""
     design, (rows, columns) = bulk.design, bulk.x.shape
     if design.kernel.shape not in _NODES or not (design.polynomial and design.kernel.on_lattice(columns)):
         return None
     nodes = _NODES[str(design.kernel.shape)] * (1 + 0.2 * max(design.degree - 1, 0))
-    box, finer = planning.bulk_of(bulk.x, bulk.extent), max(1e-3 / bulk.tolerance, 0.1) ** 0.25
-    density = window.typical.sharpness * nodes * finer * (2.5 if columns == 1 else 1)
-    if window.span is not None:
-        # The radius is rough at every scale, so wide windows get as many nodes as cost little.
-        cheap = min((1000, 90, 20)[columns - 1], (rows / 4) ** (1 / columns))
-        density = np.maximum(density, cheap / np.where(box[1] > box[0], box[1] - box[0], np.inf))
+    nodes *= max(1e-3 / bulk.tolerance, 0.1) ** 0.25 * (2.5 if columns == 1 else 1)
+    box, density = planning.bulk_of(bulk.x, bulk.extent), window.typical.sharpness * nodes
+    if (span := window.span) is not None:
+        in_window = (2, np.pi, 4.2)[columns - 1] * (nodes * window.precision[0] * span.scale[0]) ** columns
+        if not bulk.forced and span.count < 3 * in_window:
+            return None
+        # A wide window has a large bias, which coarse nodes would misjudge, and it can afford finer ones.
+        affordable = min(math.sqrt(_CHEAP_PAIRS * span.share), span.count / 3)
+        density = density * np.clip((affordable / in_window) ** (1 / columns), 1, 4)
     lattice = planning.cover(box[0], box[1], density)
-    if math.prod(lattice.shape) > min((4 if bulk.forced else 0.75) * rows + 1024, 2**23):
-        return None
+    return lattice if math.prod(lattice.shape) <= min(24 * rows + 1024, _MOST_NODES) else None
 
-    grid = np.asarray(bulk.spread(lattice, extra).grid)
-    stray = bulk.subset(np.flatnonzero(~within(bulk.x, lattice.low, lattice.high))).design.sources
-    coarser, responses = (lattice.coarser, np.asarray(_coarsen(lattice, grid))), len(bulk.scale)
 
-    def at_nodes(lattice: Lattice, grid: np.ndarray, logs: Array) -> np.ndarray:
-        return _at_nodes(
-            bulk, lattice, grid, None if logs is None else np.exp(logs[..., 0]), stray, window, extra
+def _span_levels(bulk: Bulk, span: Span, lattice: Lattice, origin: np.ndarray) -> list[Level]:
+    """They are kept with the span, since a robust fit asks again with other weights."""
+    key = lattice.shape, lattice.origin.tobytes(), lattice.spacing.tobytes(), origin.tobytes()
+    if key not in span.levels:
+        x = (span.x - origin if origin.any() else span.x).astype(bulk.x.dtype, copy=False)
+        ones = np.ones(len(x), x.dtype)
+        rows = replace(
+            bulk.design, sources=Sources(x, x[:, : bulk.design.limits.shape[1]], ones[:, None], ones, None)
         )
-
-    logs, roughness = (
-        (None, None) if window.span is None else _smooth_radius(lattice.coarser, window.span, origin)
-    )
-    fine_logs = jax.tree.map(_refined, logs)
-    fine, coarse = at_nodes(lattice, grid, fine_logs), at_nodes(*coarser, logs)
-    unit = np.append(
-        1 / (bulk.scale + np.finfo(grid.dtype).tiny ** 0.5), [0.01] * (fine.shape[-1] - responses)
-    )
-    unit = np.broadcast_to(unit / bulk.tolerance, fine.shape).astype(grid.dtype)
-    if design.family is not None:  # The tolerance is on the scale of y.
-        unit[..., 0] *= design.family.moments(np.nan_to_num(fine[..., 0]))[1]
-    change = _SHARE_LEFT * abs(fine - _refined(coarse))
-    if logs is None:
-        return Sampled(lattice, np.nan_to_num(fine), _worst(change * unit))
-    slopes = _refined((at_nodes(*coarser, logs + _NUDGE) - coarse) / _NUDGE)
-    rough, radius = (
-        3 * _refined(roughness) * abs(slopes),
-        np.concatenate([fine_logs, slopes[..., :responses]], -1),
-    )
-    # The derivative is itself known only roughly.
-    return Sampled(
-        lattice, np.nan_to_num(fine), _worst((change + 0.1 * rough) * unit), radius, _worst(rough * unit)
-    )
+        counts = np.asarray(spread_rows(rows, lattice, bulk.extent, ones[:1], None).grid)[..., 0]
+        stray, moved = (
+            span.x[~within(x, lattice.low, lattice.high)],
+            replace(lattice, origin=lattice.origin + origin[0]),
+        )
+        found = levels(span, moved, counts, stray, span.least)
+        span.levels = {
+            key: [
+                level._replace(lattice=replace(level.lattice, origin=level.lattice.origin - origin[0]))
+                for level in found
+            ]
+        }
+    return span.levels[key]
 
 
-def _smooth_radius(lattice: Lattice, span: Span, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At the nodes, the radius's logarithm without its finest wiggles, and how far the true one strays from that."""
-    nodes = lattice.origin + np.indices(lattice.shape).reshape(len(lattice.shape), -1).T * lattice.spacing
-    logs = smooth = np.log(span.radius(nodes + origin)).reshape(lattice.shape)
-    wiggles = np.zeros_like(logs)
-    for axis in range(logs.ndim):
-        ends = [(2, 2) if each == axis else (0, 0) for each in range(logs.ndim)]
-        smooth = smooth - np.diff(np.pad(smooth, ends, "reflect", reflect_type="odd"), 4, axis) / 16
-        wiggles += (np.diff(np.pad(logs, ends, "reflect", reflect_type="odd"), 4, axis) / 6) ** 2 / logs.ndim
-    return smooth[..., None], 0.8 * np.sqrt(abs(scipy.ndimage.uniform_filter(wiggles, 7)))[..., None]
+class _Nodes(NamedTuple):
+    """What the fits on every lattice share. Stray rows stand for themselves."""
 
+    bulk: Bulk
+    window: Window
+    extra: str | None
+    stray: Bulk
 
-def _refined(grid: Array) -> np.ndarray:
-    return np.asarray(_refine(grid))
+    def checked(self, level: Level, grid: np.ndarray, coarser: np.ndarray) -> np.ndarray:
+        """At the nodes: the fields, their error, what roughness may add to it, and for a span `Sampled.radius`."""
+        (lattice, wanted, _, logs, roughness), bulk, responses = level, self.bulk, len(self.bulk.scale)
+        around = coarsen(wanted[..., None] * np.pi)[..., 0] != 0
+        fine_logs = None if logs is None else refine(logs, lattice.shape)
+        fine, coarse = (
+            self.fields(lattice, grid, wanted, fine_logs),
+            self.fields(lattice.coarser, coarser, around, logs),
+        )
+        unit = np.append(
+            1 / (bulk.scale + np.finfo(grid.dtype).tiny ** 0.5), [0.01] * (fine.shape[-1] - responses)
+        )
+        unit = unit / bulk.tolerance * np.ones_like(fine[wanted])
+        if bulk.design.family is not None:  # The tolerance is on the scale of y.
+            unit[:, 0] *= bulk.design.family.moments(np.nan_to_num(fine[wanted][:, 0]))[1]
+        change, radius = _SHARE_LEFT * abs(fine[wanted] - refine(coarse, lattice.shape)[wanted]), []
+        rough = 0 * change
+        if logs is not None:
+            nudged = self.fields(lattice.coarser, coarser, around, logs + _NUDGE)
+            slopes = refine((nudged - coarse) / _NUDGE, lattice.shape)[wanted]
+            rough, radius = (
+                3 * refine(roughness, lattice.shape)[wanted] * slopes,
+                [fine_logs[wanted], slopes[:, :responses]],
+            )
+        # The derivative is itself known only roughly.
+        errors = [(each * unit).max(1, initial=0) for each in (change + 0.1 * abs(rough), abs(rough))]
+        values = np.column_stack([fine[wanted], *errors, *radius])
+        result = np.full((*lattice.shape, values.shape[1]), np.nan, grid.dtype)
+        result[wanted] = values
+        return result
 
-
-_refine = jax.jit(refine)
-_coarsen = jax.jit(coarsen)
-
-
-@jax.jit
-def _worst(errors: Array) -> Array:
-    """NaN wherever a node of either lattice failed."""
-    return worst_nearby(errors.max(-1))
-
-
-def _at_nodes(
-    bulk: Bulk,
-    lattice: Lattice,
-    grid: np.ndarray,
-    radii: Array,
-    stray: Sources,
-    window: Window,
-    extra: str | None,
-) -> np.ndarray:
-    """The fields at each node that has rows near it, and else NaN. Stray rows stand for themselves."""
-    used, responses = np.nonzero(grid[..., 0]), len(bulk.scale)
-    x, size = lattice.origin + np.stack(used, axis=1) * lattice.spacing, bulk.design.sources.basis.shape[1]
-    weight, means = grid[used][:, 0], grid[used][:, 1:] / grid[used][:, :1]
-    rows, noise = np.concatenate([x, stray.x]), None
-    if extra == "variance":
-        noise = np.append(means[:, -1], np.ones_like(stray.weight) if stray.noise is None else stray.noise)
-    y, weight = np.concatenate([means[:, :responses], stray.y]), np.append(weight, stray.weight)
-    # On its own scale a lattice needs few digits, and float32 is several times faster.
-    short = bulk.tolerance >= 5e-4 and bulk.design.degree <= 1
-    dtype, centre, unit = np.float32 if short else grid.dtype, x.mean(0), 1 / lattice.spacing
-    rows, window = (rows - centre) * unit, _in_units(window, radii if radii is None else radii[used], unit)
-    design = replace(bulk.design, sources=Sources(rows, rows[:, :size], y, weight, None, noise))
-    design = replace(design, limits=((bulk.extent - centre) * unit)[:, :size])
-    design, window = jax.tree.map(lambda array: array.astype(dtype), (design, window))
-    design, at = arranged(design, spatial_order(design.sources.x, None)), design.sources.x[: len(x)]
-    fit = fit_tiled(design, Points(at, at[:, :size]), np.ones(len(x), bool), window, extra)
-    forms = np.column_stack(jax.tree.leaves((fit.leverage, fit.variance)))
-    sound = (fit.status == Status.OK) & (fit.rank == term_count(design)) & (forms > 0).all(1)
-    fields = np.full((*lattice.shape, responses + forms.shape[1]), np.nan, grid.dtype)
-    fields[tuple(axis[sound] for axis in used)] = np.column_stack([fit.estimate[sound], np.log(forms[sound])])
-    return fields
+    def fields(self, lattice: Lattice, grid: np.ndarray, wanted: np.ndarray, logs: Array) -> np.ndarray:
+        """The estimates, and the logs of the leverage and of any variance; NaN where a node fails or is not wanted."""
+        bulk, responses, unit = self.bulk, len(self.bulk.scale), 1 / lattice.spacing
+        fields = np.full((*lattice.shape, responses + 1 + (self.extra == "variance")), np.nan, grid.dtype)
+        if not wanted.any():
+            return fields
+        window = _in_units(self.window, None if logs is None else np.exp(logs[wanted][:, 0]), unit)
+        widest = window._replace(precision=np.atleast_2d(window.precision).min(0))
+        reach = np.minimum(bulk.design.kernel.reach(widest, SLACK), lattice.shape).astype(int)
+        used = np.nonzero((grid[..., 0] != 0) & scipy.ndimage.maximum_filter(wanted, 2 * reach + 1))
+        stray, size, middle = (
+            self.stray.design.sources,
+            bulk.design.limits.shape[1],
+            np.array(lattice.shape) / 2,
+        )
+        rows = np.concatenate([np.stack(used, axis=1), (stray.x - lattice.origin) * unit]) - middle
+        weight, means, noise = grid[used][:, 0], grid[used][:, 1:] / grid[used][:, :1], None
+        if self.extra == "variance":
+            noise = np.append(
+                means[:, -1], np.ones_like(stray.weight) if stray.noise is None else stray.noise
+            )
+        y, weight = np.concatenate([means[:, :responses], stray.y]), np.append(weight, stray.weight)
+        design = replace(bulk.design, sources=Sources(rows, rows[:, :size], y, weight, None, noise))
+        design = replace(design, limits=np.stack([-middle, middle])[:, :size])
+        # On its own scale a lattice needs few digits, and float32 is several times faster.
+        dtype = np.float32 if bulk.tolerance >= 5e-4 and design.degree <= 1 else grid.dtype
+        design, window, at = jax.tree.map(
+            lambda a: a.astype(dtype), (design, window, np.argwhere(wanted) - middle)
+        )
+        # One padded size serves most levels, and so one compilation.
+        design = arranged(
+            design,
+            spatial_order(design.sources.x, None, COMMON_SIZE * (1 if len(rows) <= COMMON_SIZE else 4)),
+        )
+        fit = fit_tiled(design, Points(at, at[:, :size]), np.ones(len(at), bool), window, self.extra)
+        forms = np.column_stack(jax.tree.leaves((fit.leverage, fit.variance)))
+        sound = (fit.status == Status.OK) & (fit.rank == term_count(design)) & (forms > 0).all(1)
+        fields[wanted] = np.where(
+            sound[:, None], np.column_stack([fit.estimate, np.log(abs(forms) + ~sound[:, None])]), np.nan
+        )
+        return fields
 
 
 def _in_units(window: Window, radii: Array, unit: np.ndarray) -> Window:

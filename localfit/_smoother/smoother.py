@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from .._engine.exact import Design, Sources
+from .._engine.ties import repeats
 from .._engine.tiles import Layout
 from .._families import Family
 from .._kernels import Weighting
@@ -21,7 +22,7 @@ from .nodes import term_count
 from .planned import Plan, fit_planned
 from .sampled import Sampled, sampled
 from .target import Fit, Points, Status
-from .tiled import arranged, fit_tiled, spatial_order
+from .tiled import fit_tiled
 
 ALWAYS_EXACT = 5_000
 """Up to this many rows the method "auto" is the exact one."""
@@ -64,25 +65,33 @@ class Smoother:
 
     @cached_property
     def bulk(self) -> Bulk:
-        """What is known about large data."""
-        return Bulk(self.data, self.engine.tolerance, forced=self.engine.method == "lattice")
+        """The rows, with what has been worked out about them."""
+        bulk = Bulk(self.data, self.engine.tolerance, forced=self.engine.method == "lattice")
+        bulk.guide = self.guide
+        if self.plan is not None:
+            bulk.order = Layout(self.plan.order, len(bulk.x))
+        return bulk
 
-    @cached_property
+    @property
     def layout(self) -> Layout:
         """The spatial order of the rows."""
-        x = self.data.sources.x
-        return spatial_order(x, self.guide) if self.plan is None else Layout(self.plan.order, len(x))
+        return self.bulk.order
 
-    @cached_property
+    @property
     def design(self) -> Design:
         """The data as the exact engine takes it."""
-        return arranged(self.data, self.layout)
+        return self.bulk.tiles
+
+    @property
+    def condensed(self) -> Bulk:
+        """`bulk`, for fits that leave no row out."""
+        return self.bulk if len(self.bulk.x) <= ALWAYS_EXACT or traced(self.data) else self.bulk.condensed
 
     def sampled(self, window: Window, extra: str | None) -> Sampled | None:
         """The fit at the nodes of a lattice, for a span or a likelihood. The last one is kept."""
         key = extra, window.span, *(array.tobytes() for array in jax.tree.leaves(window))
         if (kept := vars(self).get("_sampled", (None, None)))[0] != key:
-            kept = vars(self)["_sampled"] = key, sampled(self.bulk, window, self.origin.x, extra)
+            kept = vars(self)["_sampled"] = key, sampled(self.condensed, window, self.origin.x, extra)
         return kept[1]
 
     def response(self, column: Array) -> "Smoother":
@@ -92,7 +101,7 @@ class Smoother:
         y, level, spread = (xp.asarray(a)[..., column, None] for a in (y, self.level, self.spread))
         part = replace(self, data=self.data.with_sources(y=y), level=level, spread=spread)
         if not self.large:
-            vars(part)["layout"] = self.layout
+            part.bulk.order = self.layout
         return part
 
 
@@ -188,6 +197,10 @@ def evaluate(
         one = jax.tree.map(lambda array: np.zeros((1, *array.shape[1:])), points)
         fit = evaluate(smoother, one, Window(np.zeros(one.x.shape[1])), extra, passing=True)
         return jax.tree.map(lambda array: array[:0], fit)
+    if len(points.x) > 2048 and not traced(smoother, points, window) and window.precision.ndim == 1:
+        parts = {id(array): array for array in jax.tree.leaves(points) if array.strides[0]}
+        if (tied := repeats(*parts.values())) is not None:
+            return evaluate(smoother, points.take(tied[0]), window, extra, passing=passing).take(tied[1])
     known = finite_rows(points.x)
     if points.basis is not points.x:
         known = known & finite_rows(points.basis)
@@ -203,15 +216,21 @@ def evaluate(
             smoother, np.where(known[:, None], given, 0), points, known, window, extra, passing
         )
     elif smoother.large and window.precision.ndim == 1:
-        fit = smoother.bulk.fit(points, known, window, extra, passing)
+        fit = smoother.condensed.fit(points, known, window, extra, passing)
     else:
-        fit = fit_tiled(smoother.design, points, known, window, extra)
+        fit = _exactly(smoother, points, known, window, extra)
     usable = smoother.valid & window.usable()
     if traced(usable, known) or not (known.all() and usable.all()):
         fit = fit._replace(
             status=namespace(fit, usable).where(usable & known, fit.status, Status.INVALID.value)
         )
     return in_user_units(fit, smoother)
+
+
+def _exactly(smoother: Smoother, points: Points, known: Array, window: Window, extra: str | None) -> Fit:
+    if smoother.large:
+        return smoother.condensed.exact(points, known, window, extra)
+    return fit_tiled(smoother.condensed.tiles, points, known, window, extra)
 
 
 def _fit_sampled(
@@ -225,23 +244,20 @@ def _fit_sampled(
 ) -> Fit:
     """By interpolation where that is within the tolerance, and else exactly. `given` is x in the user's units."""
 
-    def exactly(index: Array) -> Fit:
-        at = window.at(given[index], points.slopes is not None).astype(smoother.dtype)
-        return fit_tiled(smoother.design, points.take(index), known[index], at, extra)
-
-    plain = window.precision.ndim == 1 and points.slopes is None and extra != "coefficients"
-    if not (smoother.large and plain) or passing or (surface := smoother.sampled(window, extra)) is None:
-        fit = exactly(np.arange(len(known)))
-        return fit._replace(on_lattice=np.zeros(len(known), bool)) if smoother.large else fit
-    fit = surface.read(
-        points.x,
-        lambda index: window.span.radius(given[index]),
-        term_count(smoother.data),
-        extra == "variance",
-    )
-    if len(rest := np.flatnonzero(known & ~fit.on_lattice)):
-        for whole, part in zip(jax.tree.leaves(fit), jax.tree.leaves(exactly(rest)), strict=False):
-            whole[rest] = part
+    surface = None
+    if smoother.large and not passing and window.precision.ndim == 1 and points.slopes is None:
+        surface = None if extra == "coefficients" else smoother.sampled(window, extra)
+    if surface is None:
+        at = window.at(given, points.slopes is not None).astype(smoother.dtype)
+        return _exactly(smoother, points, known, at, extra)
+    fit, rough = surface.read(points.x, term_count(smoother.data), extra == "variance")
+    if len(index := np.flatnonzero(known & (rough | ~fit.on_lattice))):
+        at = window.at(given[index])
+        if window.span is not None:
+            surface.correct(fit, index, points.x[index], window.span.radius(given[index]))
+        if len(rest := np.flatnonzero(~fit.on_lattice[index])):
+            index, at = index[rest], at.take(rest).astype(smoother.dtype)
+            fit.put(index, _exactly(smoother, points.take(index), known[index], at, extra))
     return fit
 
 

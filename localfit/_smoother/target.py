@@ -72,6 +72,16 @@ class Fit(NamedTuple):
     gradient: Array | None = None  # (M, d, k)
     on_lattice: Array = None  # whether the lattice served this target, where it might have
 
+    def take(self, index: Array) -> "Fit":
+        """At some of the targets, given by their places or by marks."""
+        return jax.tree.map(lambda array: array[index] if index.dtype == bool else take(array, index), self)
+
+    def put(self, index: Array, part: "Fit") -> None:
+        """Overwrite the fits at some targets, in the fields that both have."""
+        for whole, values in zip(self, part, strict=True):
+            if whole is not None and values is not None:
+                whole[index] = values
+
 
 def solve_target(degree: int, extra: str | None, sums: Sums, z: Array, unit: Array) -> Fit:
     """(4) at the target where the scaled basis is `z`. With the `extra` "influence", that is the estimate."""

@@ -1,26 +1,28 @@
 """Exact fits at targets in any order: sorted into tiles, and fitted a chunk at a time."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
 
 from .. import _monomials as monomials
-from .._engine.devices import place
+from .._engine.devices import place, workers
 from .._engine.exact import Design, Sources, Targets
 from .._engine.planning import pairs_per_target, sample
-from .._engine.tiles import Layout, bucket, layout, tile_sizes
+from .._engine.tiles import FEW_ROWS, Layout, bucket, layout, tile_shape, tile_sizes
 from .._kernels import MOST_COLUMNS
 from .._progress import progress
-from .._staging import Array, namespace, padded, staged, take, traced
+from .._staging import Array, fetch, in_threads, namespace, padded, staged, take, traced
 from .._window import Window
-from .local import Care, fit_gradient, fit_targets, splits_sources
+from .local import fit_gradient, fit_targets, splits_sources
 from .target import Fit, Points
 
 
-def spatial_order(x: Array, window: Window | None) -> Layout:
-    """The layout of these sources. `window`, if known, guides it."""
-    return layout(x, bucket(len(x)), _guide(window, x))
+def spatial_order(x: Array, window: Window | None, least: int = 0) -> Layout:
+    """The layout of these sources, padded to at `least` this size. `window`, if known, guides it."""
+    size = max(bucket(len(x)), least)
+    return layout(x, size, tile_shape(size, size)[0], _guide(window, x))
 
 
 def arranged(design: Design, rows: Layout) -> Design:
@@ -41,39 +43,52 @@ def arranged(design: Design, rows: Layout) -> Design:
 
 def _guide(window: Window | None, x: Array) -> Array | None:
     """1/h for the spatial order, unless that would turn a sort of concrete rows into a traced one."""
-    if window is None or window.whitening is not None or window.precision.ndim > 1:
+    if window is None or window.whitening is not None or (traced(window) and not traced(x)):
         return None
-    return None if traced(window) and not traced(x) else window.precision.astype(x.dtype)
+    return window.precision.reshape(-1, x.shape[1])[0].astype(x.dtype)
 
 
-def fit_tiled(design: Design, points: Points, live: Array, window: Window, extra: str | None) -> Fit:
-    """Fit an arranged design at the points that are `live`."""
-    count = len(live)
-    design = facing(design, count)
-    size, step = (bucket(count),) * 2 if staged(design, points, window) else _chunking(design, points, window)
-    rows, parts = layout(points.x, count + size, _guide(window, points.x), design.scattered), []
-    if count > step or design.mesh is not None:
-        design = placed(design, size)
+def fit_tiled(
+    design: Design, points: Points, live: Array, window: Window, extra: str | None, careful: bool = False
+) -> Fit:
+    """Fit an arranged design at the points that are `live`.
+
+    Unless it is `careful` from the start, that pass is compiled and run only for the targets that need it.
+    """
+    count, under_trace = len(live), staged(design, points, window)
+    design, careful = facing(design, count), careful or under_trace
+    size, step = (bucket(count),) * 2 if under_trace else _chunking(design, points, window)
+    rows = layout(points.x, count + size, design.tile_shape(size)[1], _guide(window, points.x))
+    chunks = [
+        Layout(rows.index[start : start + size], min(step, count - start)) for start in range(0, count, step)
+    ]
+    on_devices = placed(design, size) if count > step or design.mesh is not None else design
+    parts = []
     with progress("fitting", "targets", count) as advance:
-        for start in range(0, count, step):
-            chunk = Layout(rows.index[start : start + size], min(step, count - start))
-            parts.append(_fit_chunk(design, points, live, window, extra, chunk))
-            advance(chunk.rows)
+        for part in in_threads(
+            partial(_fit_chunk, on_devices, points, live, window, extra, careful),
+            chunks,
+            workers(design.mesh),
+        ):
+            parts.append(part)
+            advance(len(part[1]))
     xp, inverse = namespace(parts), rows.inverse()
-    return jax.tree.map(
+    fit, unsure = jax.tree.map(
         lambda *pieces: take(xp.concatenate(pieces) if count > step else pieces[0], inverse), *parts
     )
+    if not careful and len(index := np.flatnonzero(unsure)):
+        fit.put(
+            index, fit_tiled(design, points.take(index), live[index], window.take(index), extra, careful=True)
+        )
+    return fit
 
 
 def facing(design: Design, targets: int) -> Design:
     """The design, told whether this many targets are so few that a whole tile of them would reach every row."""
     rows, columns = design.sources.x.shape
-    return replace(design, scattered=rows > 6144 and 24 * targets < rows and columns <= MOST_COLUMNS)
-
-
-def few_bucket(rows: int) -> int:
-    """`bucket`, with a smaller one still."""
-    return bucket(rows) if rows > 128 else 128
+    return replace(
+        design, scattered=rows > tile_sizes().fine_rows and 24 * targets < rows and columns <= MOST_COLUMNS
+    )
 
 
 def placed(design: Design, targets: int) -> Design:
@@ -88,17 +103,18 @@ def placed(design: Design, targets: int) -> Design:
 def _chunking(design: Design, points: Points, window: Window) -> tuple[int, int]:
     """The padded size of a call, and how many targets it takes.
 
-    They are few enough to bound memory and the wait for an interrupt. With small data the size is that of
-    the sources where possible, because a bandwidth search has compiled that already.
+    They are few enough to bound memory and the wait for an interrupt. Each size is compiled, so there are few:
+    with small data that of the sources, which a bandwidth search has compiled already.
     """
     sources, sizes, count = design.sources, tile_sizes(), len(points.x)
-    terms = monomials.count(sources.basis.shape[1], design.degree)
-    size = min(sizes.chunk, bucket(2**24 // (terms * terms + sources.y.shape[1])))
-    if len(sources.x) <= 6144:
-        size = size if count > 4 * size else min(size, len(sources.x))
+    terms, rows = monomials.count(sources.basis.shape[1], design.degree), len(sources.x)
+    most = min(sizes.chunk, bucket(2**24 // (terms * terms + sources.y.shape[1])))
+    if rows <= FEW_ROWS:
+        size = min(most, rows if count <= 24 * rows else FEW_ROWS * sizes.chunk // 24_576)
         return size, size
-    size, step = min(size, few_bucket(count)), count
-    if count * len(sources.x) > sizes.pairs:
+    size = most if rows > sizes.fine_rows and not design.scattered else min(most, sizes.chunk // 16)
+    step = count
+    if count * rows > sizes.pairs:
         middling = window._replace(precision=np.median(sample(np.atleast_2d(window.precision), 256), axis=0))
         pairs = int(pairs_per_target(sources.x[sources.weight > 0], points.x, design.kernel, middling))
         step = (sizes.pairs // pairs // sizes.targets + 1) * sizes.targets
@@ -106,18 +122,19 @@ def _chunking(design: Design, points: Points, window: Window) -> tuple[int, int]
 
 
 def _fit_chunk(
-    design: Design, points: Points, live: Array, window: Window, extra: str | None, rows: Layout
-) -> Fit:
+    design: Design,
+    points: Points,
+    live: Array,
+    window: Window,
+    extra: str | None,
+    careful: bool,
+    rows: Layout,
+) -> tuple[Fit, Array]:
     x, basis, slopes = points.take(rows.index)
-    targets = Targets(
-        x, basis, np.full(len(x), -1, np.int32), rows.arrange(live) & (np.arange(len(x)) < rows.rows)
-    )
-    if window.precision.ndim > 1:
-        window = window._replace(
-            precision=rows.arrange(window.precision), stretch=jax.tree.map(rows.arrange, window.stretch)
-        )
+    live = rows.arrange(live) & (np.arange(len(x)) < rows.rows)
+    targets, window = Targets(x, basis, np.full(len(x), -1, np.int32), live), window.take(rows.index)
     if slopes is not None:
-        fit = Care()(fit_gradient, design, targets, window, slopes)
+        result = fit_gradient(design, targets, window, slopes, careful=careful)
     else:
-        fit = Care()(fit_targets, design, targets, window, extra=extra)
-    return jax.tree.map(lambda array: array[: rows.rows], fit)
+        result = fit_targets(design, targets, window, extra=extra, careful=careful)
+    return jax.tree.map(lambda array: array[: rows.rows], fetch(result))

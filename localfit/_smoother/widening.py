@@ -1,6 +1,7 @@
 """The failure policy of the model: widen just those windows that do not determine their estimate."""
 
-import jax
+from collections.abc import Callable, Iterable, Iterator
+
 import numpy as np
 
 from .._window import Window
@@ -8,7 +9,7 @@ from .nodes import term_count
 from .smoother import Smoother, evaluate
 from .target import Fit, Points, Status
 
-_DOUBLINGS = 100
+_FACTORS = 0.5 ** np.arange(100)
 
 
 def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra: str | None = None) -> Fit:
@@ -21,41 +22,58 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
     fit = evaluate(smoother, points, window, extra)
     if points.slopes is None and not fit.status.any():
         return fit
-
-    def probe(index: np.ndarray, factor: float) -> Fit:
-        at = points._replace(slopes=None).take(index)
-        return evaluate(smoother, at, _widened(window, factor), "variance", passing=True)
-
-    failed = (fit.status == Status.UNIDENTIFIED) | (fit.status == Status.EMPTY)
-    if points.slopes is not None:
-        # A window that holds the target's own row alone gives its value, but no slope.
-        short = (fit.status == Status.OK) & (fit.rank < term_count(smoother.data))
-        if short.any():
-            failed |= short & (fit.rank < probe(np.flatnonzero(short)[:1], 0).rank)
-    pending = np.flatnonzero(failed)
-    if len(pending) == 0:
+    failed, terms = (
+        (fit.status == Status.UNIDENTIFIED) | (fit.status == Status.EMPTY),
+        term_count(smoother.data),
+    )
+    # A window that holds the target's own row alone gives its value, but no slope.
+    if points.slopes is not None and (short := (fit.status == Status.OK) & (fit.rank < terms)).any():
+        failed |= short & (fit.rank < _probe(smoother, points, window, np.flatnonzero(short)[:1], 0).rank)
+    if not failed.any():
         return fit
-
-    widest = probe(pending, 0)
-    assert widest.variance is not None
     weights = smoother.data.sources.weight
-    allowed = np.maximum(1 / weights[weights > 0].mean(), 4 * widest.variance)
-    hopeless, rank = widest.status != Status.OK, widest.rank
-    for factor in [*0.5 ** np.arange(_DOUBLINGS), 0]:
-        trial = probe(pending, factor)
-        good = (trial.rank >= rank) & ((trial.status == Status.OK) | hopeless) & (trial.variance <= allowed)
-        good |= factor == 0
-        if good.any():
-            index = pending[good]
-            refit = evaluate(smoother, points.take(index), _widened(window, factor), extra, passing=True)
-            marks = np.where(hopeless[good], Status.REDUCED.value, Status.WIDENED.value)
-            for whole, part in zip(*map(jax.tree.leaves, (fit, refit._replace(status=marks))), strict=True):
-                whole[index] = part
-            pending, allowed, hopeless, rank = (array[~good] for array in (pending, allowed, hopeless, rank))
-        if len(pending) == 0:
-            break
+    of_one = 1 / weights[weights > 0].mean()
+
+    def steady(_: np.ndarray, trial: Fit, widest: Fit) -> np.ndarray:
+        return trial.variance <= np.maximum(of_one, 4 * np.asarray(widest.variance))
+
+    for index, factor, found in widened(
+        smoother, points, window, np.flatnonzero(failed), terms, _FACTORS, steady
+    ):
+        if points.slopes is not None or extra == "coefficients":
+            refit = evaluate(smoother, points.take(index), window.scaled_by(factor), extra, passing=True)
+            found = refit._replace(status=found.status)
+        fit.put(index, found)
     return fit
 
 
-def _widened(window: Window, factor: float) -> Window:
-    return window._replace(precision=window.precision * factor)
+def widened(
+    smoother: Smoother,
+    points: Points,
+    window: Window,
+    pending: np.ndarray,
+    terms: int,
+    factors: Iterable[float],
+    steady: Callable[[np.ndarray, Fit, Fit], np.ndarray],
+) -> Iterator[tuple[np.ndarray, float, Fit]]:
+    """Multiply 1/h by each factor in turn, and last by 0. Gives the targets that each one suits, with their fits.
+
+    It suits if the fit has `terms` terms, or as many as the global fit, and is `steady(targets, fit, global fit)`.
+    """
+    widest = _probe(smoother, points, window, pending, 0)
+    for factor in [*factors, 0]:
+        trial, hopeless = _probe(smoother, points, window, pending, factor), widest.status != Status.OK
+        good = trial.rank >= np.where(hopeless, widest.rank, np.minimum(widest.rank, terms))
+        good &= ((trial.status == Status.OK) | hopeless) & steady(pending, trial, widest)
+        good |= factor == 0
+        if good.any():
+            marks = np.where(hopeless, Status.REDUCED.value, Status.WIDENED.value)
+            yield pending[good], factor, trial._replace(status=marks).take(good)
+        if good.all():
+            return
+        pending, widest = pending[~good], widest.take(~good)
+
+
+def _probe(smoother: Smoother, points: Points, window: Window, index: np.ndarray, factor: float) -> Fit:
+    at = points._replace(slopes=None).take(index)
+    return evaluate(smoother, at, window.scaled_by(factor), "variance", passing=True)
