@@ -19,6 +19,7 @@ class TileSizes(NamedTuple):
     scattered: int  # targets in a tile, where they are few and far between
     careful: int  # targets in a step of the careful pass
     chunk: int  # targets in a call of the exact engine
+    part: int  # the same, for calls that are shared among cores or have few targets
     pairs: int  # in such a call
     rows: int  # in a call of the lattice
 
@@ -37,6 +38,7 @@ CPU = TileSizes(
     scattered=32,
     careful=1,
     chunk=24_576,
+    part=1_536,
     pairs=4 * 10**8,
     rows=12_288,
 )
@@ -50,6 +52,7 @@ ACCELERATOR = TileSizes(
     scattered=2_048,
     careful=128,
     chunk=786_432,
+    part=24_576,
     pairs=4 * 10**11,
     rows=1_572_864,
 )

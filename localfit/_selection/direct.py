@@ -13,10 +13,9 @@ from .._smoother.target import Points, Status
 from .._span import Span
 from .._window import Window
 from .criteria import Scoring, criterion_of, deviances, pose, totals, without_own_rows
+from .parts import LEAST_SCORED
 from .space import Selection
 from .survey import survey
-
-_SCORED = 147_456
 
 
 class Scorer:
@@ -61,7 +60,7 @@ class Scorer:
 
 def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) -> Selection:
     """Scan from wide to narrow, then look closer. The result's `bandwidth` and `path` hold spans."""
-    scorer, design = Scorer(smoother, scoring, rows, _SCORED), smoother.data
+    scorer, design = Scorer(smoother, scoring, rows, LEAST_SCORED), smoother.data
     fewest = (monomials.count(design.sources.basis.shape[1], design.degree) + 2) / len(span.x)
 
     @cache
@@ -91,7 +90,7 @@ def refine(
     smoother: Smoother, scoring: Scoring, rows: Points, start: np.ndarray, bounds: np.ndarray
 ) -> Selection:
     """Improve on a bandwidth per column."""
-    scorer, free = Scorer(smoother, scoring, rows, _SCORED), np.isfinite(start)
+    scorer, free = Scorer(smoother, scoring, rows, LEAST_SCORED), np.isfinite(start)
 
     def bandwidth(point: np.ndarray) -> np.ndarray:
         return np.clip(start * np.exp(point * free), *bounds)

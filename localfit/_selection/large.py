@@ -14,22 +14,22 @@ import jax
 import numpy as np
 
 from .._engine import planning
-from .._engine.devices import place
+from .._engine.devices import place, workers
 from .._engine.lattice import Lattice, within
 from .._engine.tiles import tile_sizes
 from .._kernels import MOST_COLUMNS, Weighting
 from .._progress import progress, tick
 from .._smoother.local import Care
 from .._smoother.smoother import Smoother
-from .._staging import Array
+from .._staging import Array, in_threads
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of
 from .descent import Box, Descent, descend
-from .objective import careful_loss, loss_and_gradient
-from .parts import OnLattice, chunked, exactly, on_lattice, part_totals, thin_rows, with_kernel
+from .objective import careful_loss, joint_objective
+from .parts import LEAST_SCORED, OnLattice, chunked, exactly, on_lattice, part_totals, thin_rows, with_kernel
 from .scan import effort_for, gaussian_ratio, look_closer, scan, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
-from .survey import survey
+from .survey import survey, without_remote
 
 Parts = list[OnLattice | Problem]
 
@@ -43,9 +43,6 @@ _PAIRS = 2e8
 _LEAST_SUBSET, _GREATEST_SUBSET = 1536, 24_576
 _CLEAN = 0.03
 """Below this share of sd(y), residuals are no larger than the errors of a lattice that is not checked."""
-
-_LEAST_SCORED = 147_456
-"""A score over this many rows, or an eighth of them all if that is more, places h to within about 5%."""
 
 _SCANNED_ROWS, _SUBSAMPLE, _PATCH = 36_864, 1536, 512
 
@@ -70,13 +67,15 @@ class _Run:
         sources = smoother.data.sources
         self.scales, self.kernel = survey(sources.x, sources.weight), smoother.data.kernel
         self.width, self.box = self.scales.width, box_of(self.scales, search.bounds)
-        self.weight = sources.weight * self.scales.scored
-        self.rows = planning.sample(np.flatnonzero(self.weight), max(_LEAST_SCORED, len(self.weight) // 8))
-        self.criterion = self._criterion(self.rows)
         self.gridded = scoring.groups is None and len(self.width) <= MOST_COLUMNS and sources.y.shape[1] <= 16
         self.gridded &= not self.kernel.categories and smoother.data.family is None
+        self.weight = sources.weight * self.scales.scored
+        most = max(LEAST_SCORED, len(self.weight) // 8) if self.gridded else _GREATEST_SUBSET
+        self.rows = without_remote(sources.x, planning.sample(np.flatnonzero(self.weight), most), self.width)
+        self.criterion = self._criterion(self.rows)
         self._fineness = planning.roughness(self.kernel) * (1 + 0.2 * max(smoother.data.degree - 1, 0))
         self.dense: OnLattice | None = None
+        self._workers = workers(smoother.data.mesh)
         self.clean = False  # whether the residuals have proved too small for a lattice to score
 
     def starts(self) -> list[np.ndarray]:
@@ -112,7 +111,7 @@ class _Run:
         share = float(np.sum(parts[0].weight)) / criterion.weight
         for step in np.linspace(0, _WIDER, 4):
             trial = region.clip(point + step).astype(point.dtype)
-            dense, thin = (self._totals([part], trial) for part in parts)
+            dense, thin = self._totals(parts[:1], trial), self._totals(parts[1:], trial)
             if criterion.loss(criterion.errors(dense / share)) > least:
                 return best  # Wider still would be worse even if the thin rows fared like the others.
             if (loss := criterion.loss(criterion.errors(dense + thin))) < least:
@@ -157,7 +156,7 @@ class _Run:
         """The problem of these rows, as if there were no others."""
         groups = None if self.scoring.groups is None else self.scoring.groups[rows]
         scoring, bulk = self.scoring._replace(groups=groups), self.bulk.subset(rows, padding=0)
-        return exactly(bulk, scoring, np.arange(len(rows)), self.weight[rows], None, self._criterion(rows))
+        return exactly(bulk, scoring, np.arange(len(rows)), self.weight[rows], None, self._criterion(rows))[0]
 
     def _criterion(self, rows: np.ndarray) -> Criterion:
         return criterion_of(
@@ -178,7 +177,7 @@ class _Run:
     def _totals(self, parts: Parts, point: np.ndarray) -> Array:
         tick()
         window = window_at(point.astype(self.width.dtype), self.width)
-        return sum(Care(slack=0.02)(part_totals, part, window) for part in parts)
+        return sum(in_threads(lambda part: Care(slack=0.02)(part_totals, part, window), parts, self._workers))
 
     def descend(self, start: np.ndarray, box: Box) -> tuple[Descent, Callable[[], np.ndarray]]:
         """Descend through as many regions as it takes. Also gives a way to get the totals at the end."""
@@ -189,7 +188,7 @@ class _Run:
             probing &= count < _MOST_PROBES
             region = self._region(point, box)
             parts = self._parts(point, region)
-            if probing and len(parts) > 1:
+            if probing and len(parts) > 1 and isinstance(parts[0], OnLattice):
                 point = self._past_failures(point, parts, region)
                 if (point >= region.high - 1e-3)[region.high < box.high].any():
                     continue
@@ -215,7 +214,7 @@ class _Run:
         return whole._replace(converged=run.converged & (not stopped)), partial(self._totals, parts, point)
 
     def _descend_within(self, parts: Parts, point: np.ndarray, box: Box) -> Descent:
-        objective = partial(_objective, parts, [Care() for _ in parts], self.width)
+        objective = partial(joint_objective, parts, [Care() for _ in parts], self._workers, self.width)
         pure = jax.tree_util.Partial(careful_loss, parts, self.width)
         # A gain far below 1 / rows is less than one degree of freedom is worth.
         resolution = _SHORTEST_STEP, 0.1 / max(int(np.count_nonzero(np.asarray(parts[0].weight))), 100)
@@ -263,7 +262,7 @@ class _Run:
             pairs = pairs if self.gridded else max(pairs, len(self.bulk.x))
             some = planning.sample(rows, int(np.clip(_PAIRS / pairs, _LEAST_SUBSET, _GREATEST_SUBSET)))
             weight = self.weight[some] * (self.weight[rows].sum() / self.weight[some].sum())
-            parts.append(exactly(self.bulk, self.scoring, some, weight, widest, self.criterion))
+            parts += exactly(self.bulk, self.scoring, some, weight, widest, self.criterion)
         return parts
 
     def _lattice_suits(self, window: Window) -> bool:
@@ -279,15 +278,6 @@ class _Run:
             return False
         self._spread(lattice)
         return True
-
-
-def _objective(parts: Parts, cares: list[Care], width: np.ndarray, point: np.ndarray) -> tuple[Array, Array]:
-    first, *rest = parts
-    others = np.zeros(len(first.criterion.norm) + 1, width.dtype)
-    if rest:
-        others = cares[1](part_totals, rest[0], window_at(point, width))
-    loss, gradient, own = cares[0](loss_and_gradient, first, width, point, others)
-    return loss, gradient + (cares[1](loss_and_gradient, rest[0], width, point, own)[1] if rest else 0)
 
 
 def _best_on_lines(

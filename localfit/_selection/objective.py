@@ -7,8 +7,11 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
-from .._staging import Array
+from .._smoother.local import Care
+from .._staging import Array, in_threads
+from .parts import part_totals
 from .space import window_at
 
 
@@ -36,3 +39,28 @@ def loss_and_gradient(
 
     (value, (own, unsure)), gradient = jax.value_and_grad(loss, has_aux=True)(point)
     return (value, gradient, own), unsure
+
+
+def joint_objective(
+    parts: list[Any], cares: list[Care], workers: int | None, width: np.ndarray, point: np.ndarray
+) -> tuple[Array, Array]:
+    """The loss of several concrete parts, and its gradient."""
+    criterion, pairs = parts[0].criterion, list(zip(parts, cares, strict=True))
+    others = np.zeros((len(parts), len(criterion.norm) + 1), width.dtype)
+    # For one response, cross-validation is the log of a plain sum: each part's gradient then needs only a factor.
+    plain = len(parts) == 1 or (criterion.name == "cv" and len(criterion.norm) == 1)
+    if not plain:
+        window = window_at(point, width)
+        totals = np.array(
+            list(in_threads(lambda pair: pair[1](part_totals, pair[0], window), pairs, workers))
+        )
+        others = totals.sum(0) - totals
+
+    def differentiated(i: int) -> Any:
+        return cares[i](loss_and_gradient, parts[i], width, point, others[i])
+
+    losses, gradients, totals = map(
+        np.array, zip(*in_threads(differentiated, range(len(parts)), workers), strict=True)
+    )
+    loss = criterion.loss(criterion.errors(totals.sum(0)))
+    return loss, np.exp(2 * (losses - loss) * plain) @ gradients

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._engine.devices import place
+from .._engine.devices import place, workers
 from .._engine.exact import Targets
 from .._engine.loop import sparse_map, sparse_sum
 from .._engine.planning import roughness
-from .._engine.tiles import bucket, layout, tile_sizes
+from .._engine.tiles import FEW_ROWS, bucket, layout, tile_sizes
 from .._progress import progress
 from .._smoother.hybrid import Bulk
 from .._smoother.local import Care
@@ -21,9 +21,12 @@ from .._smoother.nodes import Spread, fit_nodes, fit_points
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
 from .._smoother.tiled import facing, placed
-from .._staging import Array, padded, take
+from .._staging import Array, in_threads, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
+
+LEAST_SCORED = 147_456
+"""A score over this many rows, or an eighth of them all if that is more, places h to within about 5%."""
 
 
 @jax.tree_util.register_dataclass
@@ -91,8 +94,8 @@ def exactly(
     weight: np.ndarray,
     widest: Window | None,
     criterion: Criterion,
-) -> Problem:
-    """The part that scores these rows exactly, with these weights, at bandwidths up to `widest` if given."""
+) -> list[Problem]:
+    """The parts that score these rows exactly, with these weights, at bandwidths up to `widest` if given."""
     index = bulk.in_reach(bulk.x[rows], widest) if widest is not None and scoring.groups is None else None
     near, sources = bulk.subset(index), bulk.design.sources
     design = near.tiles
@@ -101,12 +104,14 @@ def exactly(
     else:
         design, own = design.with_sources(group=near.order.arrange(scoring.groups)), scoring.groups[rows]
     design = facing(design, len(rows))
-    size = bucket(len(rows))
-    order = layout(sources.x[rows], size, design.tile_shape(size)[1], bulk.guide and bulk.guide.sharpness)
+    size = tile_sizes().part if len(design.sources.x) > FEW_ROWS else bucket(len(rows))
+    guide = bulk.guide and bulk.guide.sharpness
+    order = layout(sources.x[rows], -(-len(rows) // size) * size, design.tile_shape(size)[1], guide)
     x, basis, y = (take(array, order.arrange(rows)) for array in sources[:3])
     group = order.arrange(own) if scoring.criterion == "cv" else np.full(len(x), -1, np.int32)
-    weight = order.pad_zero(weight.astype(x.dtype))
-    return Problem(placed(design, len(x)), Targets(x, basis, group, weight > 0), y, weight, criterion)
+    weight, design = order.pad_zero(weight.astype(x.dtype)), placed(design, size)
+    arrays = (np.split(array, len(x) // size) for array in (x, basis, group, weight > 0, y, weight))
+    return [Problem(design, Targets(*part[:4]), *part[4:], criterion) for part in zip(*arrays, strict=True)]
 
 
 @partial(jax.jit, static_argnames="careful")
@@ -131,19 +136,11 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
         scored = scored & (fit.status != Status.OK.value)
         total = totals(sources.y, np.where(scored, 0, weight), fit)
     rows = np.flatnonzero(scored)
-    step = max(tile_sizes().pairs // len(sources.x), 6144)
-    rows = (
-        rows[layout(sources.x[rows], len(rows), tile_sizes().sources, window.sharpness).index]
-        if len(rows) > step
-        else rows
-    )
-    with progress("scoring", "rows", len(rows)) as advance:
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            total = total + exactly(bulk, scoring, some, weight[some], window, criterion).totals(
-                window, Care()
-            )
-            advance(len(some))
+    parts = exactly(bulk, scoring, rows, weight[rows], window, criterion) if len(rows) else []
+    with progress("scoring", "parts", len(parts)) as advance:
+        for part in in_threads(lambda part: part.totals(window), parts, workers(bulk.design.mesh)):
+            total = total + part
+            advance(1)
     return criterion.score(criterion.errors(total))
 
 

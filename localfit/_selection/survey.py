@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from .._engine.lattice import within
 from .._engine.planning import sample
@@ -15,6 +16,9 @@ _MOST_ISOLATED = 10
 
 _ISOLATING_GAP = 1.5
 """A gap isolates the rows beyond it if it is this many times the width of the rest of the column."""
+
+_THINNEST = 0.005
+"""The greatest share of large data that counts as its thin tails."""
 
 
 class Survey(NamedTuple):
@@ -33,6 +37,15 @@ def survey(x: Array, weight: Array) -> Survey:
     if not traced(x, weight) and len(x) > 8 * _SAMPLE:
         return _survey_many(x, weight)
     return _survey(x, weight)
+
+
+def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.ndarray:
+    """These rows of large data, less the few in its thin tails. Their wild errors would drag h far past its best."""
+    origin, some = x[rows[0]], sample(rows, 2 * _SAMPLE)
+    tree = scipy.spatial.KDTree((x[some] - origin) / width)
+    distance = tree.query((x[rows] - origin) / width, [min(3, len(some))], eps=1, workers=-1)[0][:, 0]
+    usual, far = np.quantile(distance, [0.9, 1 - _THINNEST])
+    return rows[distance <= max(2 * usual, far)] if usual > 0 else rows
 
 
 def _survey_many(x: np.ndarray, weight: np.ndarray) -> Survey:

@@ -142,7 +142,8 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
         resolved = lax.stop_gradient(lattice.spacing * window.sharpness).max() * roughness(kernel) <= 1
         error = jnp.where(resolved, error, jnp.inf)
 
-    reach = lax.stop_gradient(kernel.reach(window, SLACK))
+    # A score can do without the few rows that are off the lattice; it could not do without all that reach them.
+    reach = 0 if tolerance is None else lax.stop_gradient(kernel.reach(window, SLACK))
     low = lattice.low + jnp.where(data.extent[0] < lattice.low, reach, 0)
     high = lattice.high - jnp.where(data.extent[1] > lattice.high, reach, 0)
     error = worst_nearby(error.astype("float32").reshape(lattice.shape))

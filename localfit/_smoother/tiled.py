@@ -110,9 +110,9 @@ def _chunking(design: Design, points: Points, window: Window) -> tuple[int, int]
     terms, rows = monomials.count(sources.basis.shape[1], design.degree), len(sources.x)
     most = min(sizes.chunk, bucket(2**24 // (terms * terms + sources.y.shape[1])))
     if rows <= FEW_ROWS:
-        size = min(most, rows if count <= 24 * rows else FEW_ROWS * sizes.chunk // 24_576)
+        size = min(most, rows if count <= 24 * rows else 4 * sizes.part)
         return size, size
-    size = most if rows > sizes.fine_rows and not design.scattered else min(most, sizes.chunk // 16)
+    size = most if rows > sizes.fine_rows and not design.scattered else min(most, sizes.part)
     step = count
     if count * rows > sizes.pairs:
         middling = window._replace(precision=np.median(sample(np.atleast_2d(window.precision), 256), axis=0))
