@@ -170,4 +170,6 @@ def _noise(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
     some = spread_sample(np.arange(len(x)), 2000)
     pairs = scipy.spatial.KDTree(x[some]).query(x[some], k=2)[1]
     differences = np.diff(y[some][pairs])[:, 0] ** 2 / (1 / weights[some][pairs]).sum(1)
-    return min(RoleSearch(standardised(x)[0], y, weights).solved.working.variance, differences.mean()) ** 0.5
+    some = spread_sample(np.arange(len(x)), max(4096, 20 * x.shape[1]))
+    search = RoleSearch(standardised(x[some])[0], y[some], weights[some])
+    return min(search.solved.working.variance * weights[some].mean(), differences.mean()) ** 0.5

@@ -23,6 +23,10 @@ class Window(NamedTuple):
         """With 1/h multiplied by a factor, or by a column of one for each target."""
         return self._replace(precision=self.precision * factor)
 
+    def for_each(self, targets: int) -> "Window":
+        """With a bandwidth per target. One form for all windows is one compilation."""
+        return self._replace(precision=np.broadcast_to(self.precision, (targets, self.precision.shape[-1])))
+
     def take(self, index: Array) -> "Window":
         """For some of the targets."""
         if self.precision.ndim == 1:

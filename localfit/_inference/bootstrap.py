@@ -58,7 +58,8 @@ class Replica:
     def _fit(self, y: np.ndarray, points: Points, window: Window) -> np.ndarray:
         """The estimates (m, 1, k), or with slopes the gradients (m, d, k), for columns of cell means."""
         smoother = self.correction.plain.prepare(self.rows, y, self.weights, self.correction.degree, None)
-        fit = evaluate(smoother, points, _per_target(window, points))
+        # A window per target gets no lattice: the cells are one already.
+        fit = evaluate(smoother, points, window.for_each(len(points.x)))
         return fit.estimate[:, None] if fit.gradient is None else fit.gradient
 
     def gradient_variance(self, points: Points, window: Window) -> np.ndarray:
@@ -91,13 +92,11 @@ class Replica:
         variance = variance[:, None] if points.slopes is None else self.gradient_variance(points, window)
         variance = variance + (beside**2).sum(1, keepdims=True)
 
-        around = _per_target(level.window, points)
-
         def estimated(ratios: np.ndarray) -> np.ndarray:
             """σ² at the points, if squared residuals were these multiples of their expectations."""
             squares = self.level[:, None] * ratios
             profile = replace(self.noise.profile, x=self.rows.x, squares=squares, freedom=self.freedom)
-            return np.maximum(profile.columns_at(points.x, around), 0.02 * level.variance[:, None])
+            return np.maximum(profile.columns_at(points.x, level.factors), 0.02 * level.variance[:, None])
 
         table, own = error_table(self.noise.errors, self.noise.purity), self.counts[:, None] ** -0.5
         scale = estimated(np.ones_like(own)) / np.where(variance > 0, variance, np.inf)
@@ -115,11 +114,6 @@ class Replica:
             squares = (fits**2 * scale[..., None]).max(1) / estimated(ratios)
             extremes.append(_normal_score(squares, level.freedom[:, None]).max(0))
         return np.concatenate(extremes)[:draws]
-
-
-def _per_target(window: Window, points: Points) -> Window:
-    """One form, widened or not, so one compilation; and no lattice, as the cells are one already."""
-    return window._replace(precision=np.broadcast_to(window.precision, points.x.shape))
 
 
 def _normal_score(square: np.ndarray, freedom: np.ndarray) -> np.ndarray:

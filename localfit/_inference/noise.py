@@ -1,14 +1,15 @@
 """The noise of model (2): its variance σ²(x), and the distribution of ε."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels import MOST_COLUMNS
 from .._smoother.smoother import Smoother, evaluate
-from .._smoother.target import Points
+from .._smoother.target import Fit, Points
 from .._window import Window
 from .cells import Cells, pool, spread
 from .linear import Correction, Prepare, TooFew
@@ -22,6 +23,8 @@ _LEAST_MASS = 8.0
 
 _PER_CELL = 16
 """In large data, about this many residuals are computed in each cell: more would hardly improve σ²(x)."""
+
+_MANY_TARGETS = 50_000
 
 _FLOOR = 1e-12
 """Of σ²(x), relative to its mean: parts of the data may have no noise at all."""
@@ -41,7 +44,7 @@ class Level(NamedTuple):
     variance: np.ndarray
     freedom: np.ndarray  # of that estimate, by Satterthwaite's rule
     mass: np.ndarray  # the kernel-weighted degrees of freedom in its window
-    window: Window
+    factors: np.ndarray  # by which that window's 1/h was multiplied
 
 
 @dataclass(frozen=True)
@@ -57,30 +60,48 @@ class Profile:
 
     def at(self, x: np.ndarray) -> Level:
         """For the first column. Where data are thin the window grows, in a way that is continuous in x."""
-        factors, constant = np.ones(len(x)), not self.window.precision.any()
-        for step in range(7):
-            window = scaled(self.window, factors)
-            fit = evaluate(self._flat, self._points(x), window, "variance")
-            mass = self.freedom.max() / np.where(fit.leverage > 0, fit.leverage, np.inf)
-            if constant or (mass > 0.9 * _LEAST_MASS).all():
+        factors, pending = np.ones(len(x)), np.arange(len(x))
+        fit = self._fit(self._flat, x, factors, "variance")
+        for step in range(6 if self.window.precision.any() else 0):
+            mass = self._mass(fit)[pending]
+            if (mass > 0.9 * _LEAST_MASS).all():
                 break
             # Far from all data, the last step is to the global mean.
-            factors *= np.clip(mass / _LEAST_MASS, 0.25, 1) ** 0.5 if step < 5 else mass > 1
-        variance = self._tilted(fit.estimate, x, window)[:, 0]
-        return Level(np.maximum(variance, _FLOOR), self.freedom.max() / fit.variance, mass, window)
+            pending, mass = pending[mass < _LEAST_MASS], mass[mass < _LEAST_MASS]
+            factors[pending] *= np.maximum(mass / _LEAST_MASS, 0.25) ** 0.5 if step < 5 else mass > 1
+            fit.put(pending, self._fit(self._flat, x[pending], factors[pending], "variance"))
+        variance = self._tilted(fit.estimate, x, factors)[:, 0]
+        return Level(
+            np.maximum(variance, _FLOOR), self.freedom.max() / fit.variance, self._mass(fit), factors
+        )
 
-    def columns_at(self, x: np.ndarray, window: Window) -> np.ndarray:
+    def columns_at(self, x: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The estimate for every column, in the windows that `at` chose."""
-        return self._tilted(evaluate(self._flat, self._points(x), window).estimate, x, window)
+        return self._tilted(self._fit(self._flat, x, factors).estimate, x, factors)
 
-    def _tilted(self, means: np.ndarray, x: np.ndarray, window: Window) -> np.ndarray:
+    def _tilted(self, means: np.ndarray, x: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """Where σ² rises towards the edge of the data a local mean falls short, and a local line does not.
 
         Where it falls, the line may reach 0. So the line counts only above the mean, and up to four times it.
         """
         if not self.window.precision.any():
             return means
-        return np.fmax(means, np.minimum(evaluate(self._sloped, self._points(x), window).estimate, 4 * means))
+        return np.fmax(means, np.minimum(self._fit(self._sloped, x, factors).estimate, 4 * means))
+
+    def _fit(self, smoother: Smoother, x: np.ndarray, factors: np.ndarray, extra: str | None = None) -> Fit:
+        """With each target's 1/h multiplied by its factor. Very many targets repay a lattice, however few the cells."""
+        if len(x) <= _MANY_TARGETS or smoother.engine.method == "exact" or x.shape[1] > MOST_COLUMNS:
+            return evaluate(smoother, self._points(x), scaled(self.window, factors), extra)
+        smoother = replace(smoother, engine=smoother.engine._replace(method="lattice", tolerance=5e-3))
+        fit = evaluate(smoother, self._points(x), self.window, extra)
+        if len(index := np.flatnonzero(factors != 1)):
+            fit.put(
+                index, evaluate(smoother, self._points(x[index]), scaled(self.window, factors[index]), extra)
+            )
+        return fit
+
+    def _mass(self, fit: Fit) -> np.ndarray:
+        return self.freedom.max() / np.where(fit.leverage > 0, fit.leverage, np.inf)
 
     def _points(self, x: np.ndarray) -> Points:
         """Categories, and columns along which σ is constant, are zeroed, and so drop out of the line."""

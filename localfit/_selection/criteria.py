@@ -13,7 +13,7 @@ from .._smoother.nodes import Spread, fit_nodes
 from .._smoother.planned import merged, read, spread_planned
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
-from .._staging import Array, namespace, take
+from .._staging import Array, namespace, take, traced
 from .._window import Window
 
 CRITERIA = ("cv", "gcv", "aicc")
@@ -140,6 +140,7 @@ class Problem:
     def fit(self, window: Window, *, careful: bool) -> tuple[Fit, Array]:
         """The fits that are scored, and which of them still need the careful pass."""
         if self.spread is None:
+            window = window if traced(window) else window.for_each(len(self.y))
             return fit_targets(self.design, self.targets, window, extra=None, careful=careful)
         near = read(fit_nodes(self.spread, window, self.tolerance), Points(*self.targets[:2]))
         near = without_own_rows(near, self.y, self.weight, self.criterion.name, 0.2)

@@ -23,12 +23,15 @@ from .planned import deviation, read
 from .target import Fit, Points
 from .tiled import arranged, fit_tiled, spatial_order
 
-_RESPONSES_AT_ONCE, _MOST_LATTICES = 16, 64
+_RESPONSES_AT_ONCE, _MOST_LATTICES = 16, 12
 _WORTH_FILTERING = 30_000
 """Fewer rows than this are sorted faster than those in reach are picked out."""
 
 _NEW_SHAPE = 1e8
 """What a further lattice must save, on the scale of `planning`, to be worth compiling."""
+
+_HALVED = 3e9
+"""The exact cost beyond which targets that one lattice cannot span are split in two."""
 
 
 class _Attempts(NamedTuple):
@@ -136,12 +139,18 @@ class Bulk:
         inside = some[within(some, lattice.low, lattice.high)]
         if len(inside) == 0:
             return -math.inf
-        rows, count, responses = len(self.x), len(targets) * len(inside) // len(some), len(self.scale)
-        pairs = planning.pairs_per_target(self.x, inside, self.design.kernel, window)
+        own = planning.lattice_cost(lattice, len(self.x), len(targets), *self._sizes(extra))
+        exact = self._exact_cost(inside, window, extra, len(targets) * len(inside) // len(some))
+        return exact - own * max(len(self.scale) / _RESPONSES_AT_ONCE, 1)
+
+    def _exact_cost(self, targets: np.ndarray, window: Window, extra: str | None, count: int = 0) -> float:
+        """For `count` targets like these, by default just these."""
+        pairs, responses = (
+            planning.pairs_per_target(self.x, targets, self.design.kernel, window),
+            len(self.scale),
+        )
         sums = sizes(self.design, extra, min(responses, 4))[0] + responses
-        return planning.exact_cost(rows, count, pairs, sums) - planning.lattice_cost(
-            lattice, rows, len(targets), *self._sizes(extra)
-        ) * max(responses / _RESPONSES_AT_ONCE, 1)
+        return planning.exact_cost(len(self.x), count or len(targets), pairs, sums)
 
     def cost(self, lattice: Lattice, extra: str | None = None) -> float:
         """The cost of fitting at the nodes alone."""
@@ -203,6 +212,11 @@ class Bulk:
         again = past.box is not None and within(some, *past.box).mean() > 0.5
         fineness = past.fineness * (2 if again else 1)
         lattice = rows.lattice(window, fineness * rows.density(window), extra, points.x)
+        if (
+            within(some, lattice.low, lattice.high).mean() < 0.8
+            and rows._exact_cost(points.x, window, extra) > _HALVED
+        ):
+            return rows._in_halves(points, live, window, extra, past)
         forced = forced and rows.cost(lattice, extra) < 1e9
         if not forced and rows.saving(lattice, window, extra, points.x) <= _NEW_SHAPE:
             return rows._tiled(points, live, window, extra)
@@ -211,6 +225,22 @@ class Bulk:
         failed = fit.on_lattice.mean() <= 0.5 * within(some, lattice.low, lattice.high).mean()
         past = _Attempts(np.asarray(surface.box), fineness, past.failures + failed, past.lattices + 1)
         return rows._completed(fit, points, live, window, extra, past)
+
+    def _in_halves(
+        self, points: Points, live: np.ndarray, window: Window, extra: str | None, past: _Attempts
+    ) -> Fit:
+        """For targets that span too many bandwidths for one lattice."""
+        ends = np.quantile(planning.sample(points.x, 2048), [0.02, 0.98], axis=0)
+        axis = (np.ptp(ends, axis=0) * window.sharpness).argmax()
+        lower, past = points.x[:, axis] < ends[:, axis].mean(), past._replace(lattices=past.lattices + 1)
+        halves = np.flatnonzero(lower), np.flatnonzero(~lower)
+        fits = [
+            self._further(points.take(half), live[half], window, extra, past) for half in halves if len(half)
+        ]
+        fit = jax.tree.map(lambda array: np.empty((len(live), *array.shape[1:]), array.dtype), fits[0])
+        for half, part in zip(filter(len, halves), fits, strict=True):
+            fit.put(half, part)
+        return fit
 
     def exact(self, points: Points, live: np.ndarray, window: Window, extra: str | None) -> Fit:
         """By the exact engine, from the rows in reach."""

@@ -133,6 +133,7 @@ def _fit_chunk(
     x, basis, slopes = points.take(rows.index)
     live = rows.arrange(live) & (np.arange(len(x)) < rows.rows)
     targets, window = Targets(x, basis, np.full(len(x), -1, np.int32), live), window.take(rows.index)
+    window = window if traced(window) else window.for_each(len(x))
     if slopes is not None:
         result = fit_gradient(design, targets, window, slopes, careful=careful)
     else:

@@ -129,11 +129,15 @@ class RoleSearch:
 
     def _pruned(self) -> Blocks | None:
         self._advance(1)
-        margins = [
-            (self.solved.test_keeping(smaller).robust - needed, smaller) for smaller, needed in self._cuts()
+        bounds = [
+            (self.solved.least_evidence(smaller) - needed, needed, smaller)
+            for smaller, needed in self._cuts()
         ]
-        margin, smaller = min(margins, key=lambda pair: pair[0], default=(0, None))
-        return smaller if margin < 0 else None
+        best, least = None, 0.0
+        for bound, needed, smaller in sorted(bounds, key=lambda cut: cut[0]):
+            if bound < least and (margin := self.solved.test_keeping(smaller).robust - needed) < least:
+                best, least = smaller, margin
+        return best
 
     def _cuts(self) -> Iterator[tuple[Blocks, float]]:
         """Each smaller model, with the −log p that it takes to turn it down."""

@@ -95,10 +95,33 @@ class Solved:
 
     def test_keeping(self, blocks: Blocks) -> Test:
         """Of all that this model has and the smaller one lacks."""
-        staying, model = {term for block in ((), *blocks) for term in _terms(block)}, self.working
-        leaving = [i for i, term in enumerate(self.terms) if term not in staying]
-        turn = np.linalg.qr(self._dual[:, leaving])[0]
+        turn, model = self._leaving(blocks), self.working
         return _test(model.span @ turn, self._scores @ turn, model.residuals, model.leverage, model.freedom)
+
+    def least_evidence(self, blocks: Blocks) -> float:
+        """A lower bound of that test's `robust`, which takes no pass over the rows."""
+        turn, model = self._leaving(blocks), self.working
+        scores, count = self._scores @ turn, turn.shape[1]
+        if count == 0 or model.freedom < 2:
+            return 0.0
+        wald = scores @ np.linalg.solve(_steadied(turn.T @ self._sandwich @ turn), scores)
+        freedoms = min(2 * count + 2, model.freedom), model.freedom
+        return min(
+            *(_surprise(wald, count, each) for each in freedoms),
+            _surprise(scores @ scores / model.variance, count, model.freedom),
+        )
+
+    def _leaving(self, blocks: Blocks) -> np.ndarray:
+        """Orthonormal coordinates, within the span, of what the smaller model lacks."""
+        staying = {term for block in ((), *blocks) for term in _terms(block)}
+        return np.linalg.qr(self._dual[:, [term not in staying for term in self.terms]])[0]
+
+    @cached_property
+    def _sandwich(self) -> np.ndarray:
+        scaled = (
+            self.working.span * np.sqrt(_variances(self.working.residuals, self.working.leverage))[:, None]
+        )
+        return scaled.T @ scaled
 
     @cached_property
     def _dual(self) -> np.ndarray:
@@ -129,13 +152,20 @@ def _test(
     if count == 0 or freedom < 2:
         return Test(0.0, 0.0)
     plain = _surprise(scores @ scores / (residuals @ residuals / freedom + _ROUNDING), count, freedom)
-    squares = (residuals / np.maximum(1 - leverage, 1e-3)) ** 2 + _ROUNDING
-    covariance = directions.T @ (directions * squares[:, None])
-    covariance += 1e-13 * covariance.trace() * np.eye(count)
+    squares = _variances(residuals, leverage)
+    covariance = _steadied(directions.T @ (directions * squares[:, None]))
     # Where a few rows decide the sandwich, it has few degrees of freedom. One row can decide one direction at most.
     shares = np.einsum("ij,ij->i", directions @ np.linalg.inv(covariance), directions) * squares
     effective = min(2 * shares.sum() ** 2 / (shares @ shares) + 2, freedom)
     return Test(plain, min(plain, _surprise(scores @ np.linalg.solve(covariance, scores), count, effective)))
+
+
+def _variances(residuals: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+    return (residuals / np.maximum(1 - leverage, 1e-3)) ** 2 + _ROUNDING
+
+
+def _steadied(covariance: np.ndarray) -> np.ndarray:
+    return covariance + 1e-13 * covariance.trace() * np.eye(len(covariance))
 
 
 def _surprise(statistic: float, count: int, freedom: float) -> float:
