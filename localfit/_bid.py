@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ._inputs.arrays import float_type
+from ._inputs.limits import MOST_TERMS
 from ._inputs.many_columns import read_many_columns
 from ._inputs.sample import Sample
-from ._inputs.terms import MAX_TERMS
 from ._kernels import Kernel, Weighting
 from ._model.results import host_precision
 from ._model.sparse import Scaling, SparseModel, SparseState
@@ -50,10 +50,10 @@ def bid(X: Any, y: Any, *, weights: Any = None, missing: str = "raise") -> Spars
         y, _, spread = standardised(rows.y)
         search = RoleSearch(rows.z, y, rows.weights / rows.copies)
         structure = Structure.of(search.solved.working.blocks)
-        if (terms := len(structure.local(1)) + 1) > MAX_TERMS:
+        if (terms := len(structure.local(1)) + 1) > MOST_TERMS:
             raise ValueError(
                 f"{len(structure.nonlinear)} columns are nonlinear, and {len(structure.varying) - 1} terms vary with"
-                f" them. That makes {terms:,} terms at each target; the limit is {MAX_TERMS}"
+                f" them. That makes {terms:,} terms at each target; the limit is {MOST_TERMS}"
             )
         guess = [
             search.solved.coefficients.get(tuple((j, 1) for j in term), 0) for term in structure.constant

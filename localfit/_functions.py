@@ -13,11 +13,13 @@ from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
 from ._inputs.design import prepared
 from ._inputs.engine import checked_engine, checked_plan
 from ._inputs.kernel import KernelLike
+from ._inputs.limits import check_results
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis, target_points
 from ._selection.criteria import pose, root_ratio
 from ._selection.search import select
 from ._selection.space import Selection
+from ._smoother.nodes import term_count
 from ._smoother.planned import Plan
 from ._smoother.smoother import Engine, Smoother, by_response, evaluate, fit_by_response
 from ._smoother.target import Status
@@ -300,6 +302,7 @@ def _fit_at(
     smoother = _smoother(
         data, basis, degree, kernel, float_type(X, y, targets), window, checked_plan(plan, data, bandwidth)
     )
+    check_results(len(x), data.y.shape[1], *[term_count(smoother.data)] * bool(extra))
     points = target_points(basis, x, data.x[:1])
     if isinstance(bandwidth, PerResponse):
         fit = fit_by_response(

@@ -201,7 +201,7 @@ class Job:
                 self._widths(selection), self.sample.used.x.shape[1], len(self.sample.responses)
             )
         span = self._span if selection is None else self._span.with_share(float(selection.bandwidth))
-        return span.window(self.training.smoother.data.kernel.gaussian)
+        return span.window(self.training.smoother.data.kernel, self.training.smoother.dtype)
 
     @cached_property
     def _span(self) -> Span:

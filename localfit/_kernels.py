@@ -39,8 +39,8 @@ NAMES = ("gaussian", *PROFILES)
 
 ORDERED = ("li-racine", "wang-van-ryzin")
 
-MOST_COLUMNS = 3
-"""Of a lattice."""
+LATTICE_COLUMNS = 3
+"""The most that a lattice takes."""
 
 CUTOFF = 45.0
 """A Gaussian weight below exp(−CUTOFF) times the window's own is lost in float64's rounding."""
@@ -79,7 +79,7 @@ class Kernel:
 class Formula:
     """A user's kernel as traced now. Keyed by its text, so `jit` never serves a stale version of it."""
 
-    function: Callable[[Array], Array]
+    code: Any  # of its function, which a new lambda from the same line shares
     text: str
     jaxpr: Any = field(compare=False)
 
@@ -115,7 +115,7 @@ class Weighting:
 
     def on_lattice(self, columns: int) -> bool:
         """Whether a lattice can serve this kernel, and estimate its own error."""
-        return self.continuous and not self.categories and columns <= MOST_COLUMNS
+        return self.continuous and not self.categories and columns <= LATTICE_COLUMNS
 
     def weights(self, sources: Array, targets: Array, precision: Array, shift: Array | float = 0.0) -> Array:
         """K((Xᵢ − x) / h), shape (S, T), from sources (S, d), and targets and 1/h of shape (d, T).

@@ -9,6 +9,7 @@ import numpy as np
 
 from ._engine.neighbours import kth_nearest
 from ._engine.planning import sample
+from ._kernels import Weighting
 from ._window import Window
 
 _TIED = 1e-9
@@ -31,9 +32,11 @@ class Span:
     def with_share(self, share: float) -> "Span":
         return Span(self.x, share, self)
 
-    def window(self, gaussian: bool) -> Window:
+    def window(self, kernel: Weighting, dtype: np.dtype) -> Window:
         """A compact kernel ends at the radius, and a Gaussian's standard deviation is the radius ÷ 2.5."""
-        return Window((2.5 if gaussian else 1) / self.scale, span=self)
+        # The farthest neighbour has full weight in a uniform window, so rounding must not shut it out.
+        slack = float(np.finfo(dtype).eps) ** 0.6 * (kernel.shape == "uniform")
+        return Window((2.5 if kernel.gaussian else 1 - slack) / self.scale, span=self)
 
     def radius(self, targets: np.ndarray) -> np.ndarray:
         """In units of `scale`. The last few answers are kept, since each refit asks again."""

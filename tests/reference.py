@@ -22,6 +22,12 @@ def sample(seed, rows=150, columns=2, noise=0.2):
     return x, np.sin(5 * x[:, 0]) + np.cos(4 * x[:, -1]) * x[:, 0] + generator.normal(0, noise, rows)
 
 
+def terms(z, degree):
+    """All products of the columns up to this order."""
+    every = [t for k in range(degree + 1) for t in combinations_with_replacement(range(z.shape[1]), k)]
+    return np.stack([z[:, list(term)].prod(1) for term in every], axis=1)
+
+
 def operator(x, target, h, *, basis=None, degree=1, kernel="gaussian", product=False, weights=1.0):
     """The matrix that maps y to α̂ of (3)."""
     x, target = np.reshape(x, (len(x), -1)), np.atleast_1d(target)
@@ -29,8 +35,7 @@ def operator(x, target, h, *, basis=None, degree=1, kernel="gaussian", product=F
     shape = SHAPES.get(kernel, kernel)
     root = np.sqrt(weights * (shape(u).prod(1) if product else shape(np.linalg.norm(u, axis=1))))
     z = x - target if basis is None else (np.asarray(basis(x.T)).T - np.asarray(basis(target)))
-    terms = [t for k in range(degree + 1) for t in combinations_with_replacement(range(z.shape[1]), k)]
-    design = root[:, None] * np.stack([z[:, list(term)].prod(1) for term in terms], axis=1)
+    design = root[:, None] * terms(z, degree)
     scale = np.linalg.norm(design, axis=0)
     return np.linalg.pinv(design / scale) * root / scale[:, None]
 

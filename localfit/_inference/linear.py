@@ -11,7 +11,7 @@ import scipy
 
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
-from .._inputs.terms import MAX_TERMS
+from .._inputs.limits import MOST_TERMS
 from .._smoother.smoother import Smoother
 from .._smoother.target import Points
 from .._window import Window
@@ -57,11 +57,11 @@ class Correction:
         order = self.plain.degree + 2 - self.plain.degree % 2
         if not self.plain.polynomial and not self._adds_terms(order) and self._adds_terms(order + 2):
             order += 2  # The basis is itself a polynomial of that order.
-        if (terms := self._terms(order)) > MAX_TERMS:
+        if (terms := self._terms(order)) > MOST_TERMS:
             raise TooFew(
                 f"an interval corrects the bias with polynomials of order {order} in"
                 f" {self.plain.rows.x.shape[1]} columns, which makes {terms:,} terms at each target; the"
-                f" limit is {MAX_TERMS}. Fit fewer columns, or a lower degree"
+                f" limit is {MOST_TERMS}. Fit fewer columns, or a lower degree"
             )
         return order
 
@@ -111,14 +111,14 @@ class Correction:
 
     @cached_property
     def _some(self) -> np.ndarray:
-        return np.random.default_rng(0).permutation(len(self.plain.y))[: 2 * MAX_TERMS]
+        return np.random.default_rng(0).permutation(len(self.plain.y))[: 2 * MOST_TERMS]
 
     @cached_property
     def _sample(self) -> Points:
         return self.plain.rows.take(self._some)
 
     def _adds_terms(self, order: int) -> bool:
-        if self._terms(order) > MAX_TERMS:
+        if self._terms(order) > MOST_TERMS:
             return False
         terms = self._with_terms(self._sample, order).basis
         terms = terms - terms.mean(0)

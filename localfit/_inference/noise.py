@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels import MOST_COLUMNS
+from .._kernels import LATTICE_COLUMNS
 from .._smoother.smoother import Smoother, evaluate
 from .._smoother.target import Fit, Points
 from .._window import Window
@@ -90,7 +90,7 @@ class Profile:
 
     def _fit(self, smoother: Smoother, x: np.ndarray, factors: np.ndarray, extra: str | None = None) -> Fit:
         """With each target's 1/h multiplied by its factor. Very many targets repay a lattice, however few the cells."""
-        if len(x) <= _MANY_TARGETS or smoother.engine.method == "exact" or x.shape[1] > MOST_COLUMNS:
+        if len(x) <= _MANY_TARGETS or smoother.engine.method == "exact" or x.shape[1] > LATTICE_COLUMNS:
             return evaluate(smoother, self._points(x), scaled(self.window, factors), extra)
         smoother = replace(smoother, engine=smoother.engine._replace(method="lattice", tolerance=5e-3))
         fit = evaluate(smoother, self._points(x), self.window, extra)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._staging import Array, traced
+from .limits import MOST_COLUMNS, check_size
 
 
 class Data(NamedTuple):
@@ -26,6 +27,7 @@ def numbers(value: Any, name: str) -> Array:
         if jnp.iscomplexobj(array):
             raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}")
         return array.astype(float_type(array))
+    check_size(name, *getattr(value, "shape", ()))
     try:
         array = np.asarray(value)
         if array.dtype.kind in "cmMSU":
@@ -48,6 +50,10 @@ def shaped_data(X: Any, y: Any, weights: Any) -> Data:
     x, y = numbers(X, "X"), numbers(y, "y")
     if x.ndim not in (1, 2) or x.size == 0:
         raise ValueError(f"X must have shape (n,) or (n, d) and not be empty, got shape {x.shape}")
+    if (columns := x.size // len(x)) > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {columns:,} columns; the limit is {MOST_COLUMNS:,}. Its rows must be the observations"
+        )
     if y.ndim not in (1, 2) or y.size == 0 or len(y) != len(x):
         raise ValueError(f"y must have shape ({len(x)},) or ({len(x)}, k) to match X, got shape {y.shape}")
     weights = np.ones(len(x)) if weights is None else numbers(weights, "weights")

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from .._engine.devices import AXIS
-from .._kernels import MOST_COLUMNS
+from .._kernels import LATTICE_COLUMNS
 from .._smoother.planned import Plan
 from .._smoother.smoother import EXACT, Engine
 from .arrays import Data
@@ -21,9 +21,9 @@ def checked_engine(method: Any, tolerance: Any, devices: Any, columns: int) -> E
     """The settings of the model's engines."""
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, got {method!r}")
-    if method == "lattice" and columns > MOST_COLUMNS:
+    if method == "lattice" and columns > LATTICE_COLUMNS:
         raise ValueError(
-            f"the lattice takes at most {MOST_COLUMNS} columns, and X has {columns}: use the exact engine"
+            f"the lattice takes at most {LATTICE_COLUMNS} columns, and X has {columns}: use the exact engine"
         )
     if not isinstance(tolerance, Real) or not 0 < float(tolerance) < 1:
         raise ValueError(f"tolerance is a share of sd(y), and must lie between 0 and 1, got {tolerance!r}")

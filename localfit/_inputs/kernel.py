@@ -53,7 +53,12 @@ def _numeric(kernel: Kernel, columns: int, dtype: np.dtype) -> Weighting:
         )
     _check_sign(shape, np.linspace(-1, 1, 129, dtype=dtype)[:, None] * min(kernel.radius, 4), columns)
     constants = tuple(c if traced(c) else np.array(c) for c in closed.consts)
-    return Weighting(Formula(shape, str(closed.jaxpr), closed.jaxpr), True, float(kernel.radius), constants)
+    return Weighting(
+        Formula(getattr(shape, "__code__", type(shape)), str(closed.jaxpr), closed.jaxpr),
+        True,
+        float(kernel.radius),
+        constants,
+    )
 
 
 def _check_sign(function: Any, steps: np.ndarray, columns: int) -> None:

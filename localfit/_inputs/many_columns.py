@@ -6,7 +6,6 @@ from .._staging import staged
 from .sample import Sample, read_sample
 
 FEWEST_ROWS = 20
-MOST_COLUMNS = 2_000
 MOST_VALUES = 10**8
 
 
@@ -25,9 +24,8 @@ def read_many_columns(caller: str, X: Any, y: Any, weights: Any, missing: str) -
         )
     if rows < FEWEST_ROWS:
         raise ValueError(f"lf.{caller} needs at least {FEWEST_ROWS} rows, got {rows}")
-    if columns > MOST_COLUMNS or rows * columns > MOST_VALUES:
+    if rows * columns > MOST_VALUES:
         raise ValueError(
-            f"X has {rows:,} rows and {columns:,} columns; the limit of lf.{caller} is {MOST_COLUMNS:,} columns,"
-            f" and {MOST_VALUES:,} values in all"
+            f"X has {rows:,} rows and {columns:,} columns; the limit of lf.{caller} is {MOST_VALUES:,} values"
         )
     return sample

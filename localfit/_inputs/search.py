@@ -9,6 +9,7 @@ from .._selection.criteria import CRITERIA, Scoring
 from .._selection.space import Search
 from .._staging import Array, namespace, take, traced
 from .arrays import group_codes, numbers
+from .limits import MOST_STEPS
 
 
 def checked_scoring(
@@ -42,8 +43,8 @@ def checked_search(
         raise ValueError(f"optimizer must be an optax optimiser such as optax.adam(0.1), got {optimizer!r}")
     if max_steps is None:
         max_steps = 100 if optimizer is None else 500
-    if not isinstance(max_steps, Integral) or int(max_steps) < 0:
-        raise ValueError(f"max_steps must be a non-negative integer, got {max_steps!r}")
+    if not isinstance(max_steps, Integral) or not 0 <= int(max_steps) <= MOST_STEPS:
+        raise ValueError(f"max_steps must be an integer from 0 to {MOST_STEPS:,}, got {max_steps!r}")
     return Search(_bounds(bounds, columns), bool(matrix), bool(shared), optimizer, int(max_steps))
 
 

@@ -17,12 +17,10 @@ from .._engine.tiles import bucket
 from .._smoother.smoother import Points
 from .._staging import Array, column_range, fetch, finite_rows, namespace, traced
 from .arrays import float_type
+from .limits import MOST_DEGREE, MOST_TERMS, check_size
 
 Basis: TypeAlias = Callable[[Array], Array]
 """Φ: one point, shape (d,), to the values of the basis functions there, shape (q,)."""
-
-MAX_TERMS = 256
-MAX_DEGREE = 10
 
 
 def function_name(function: Any) -> str:
@@ -48,13 +46,14 @@ def blaming(role: str, function: Any, columns: int) -> Iterator[None]:
 
 def check_terms(basis: Any, degree: Any, x: Array) -> None:
     """Refuse a basis that cannot be evaluated at the rows of `x`, and models past the limits."""
-    if not isinstance(degree, Integral) or isinstance(degree, bool) or not 0 <= int(degree) <= MAX_DEGREE:
-        raise ValueError(f"degree must be an integer from 0 to {MAX_DEGREE}, got {degree!r}")
+    if not isinstance(degree, Integral) or isinstance(degree, bool) or not 0 <= int(degree) <= MOST_DEGREE:
+        raise ValueError(f"degree must be an integer from 0 to {MOST_DEGREE}, got {degree!r}")
     size = x.shape[1] if basis is None else _basis_size(basis, x)
-    if (terms := monomials.count(size, int(degree))) > MAX_TERMS:
+    check_size("the basis at the rows", len(x), size)
+    if (terms := monomials.count(size, int(degree))) > MOST_TERMS:
         raise ValueError(
             f"degree {degree} in {size} {'columns' if basis is None else 'basis functions'} makes {terms:,}"
-            f" terms at each target; the limit is {MAX_TERMS}. Lower the degree, or pass a smaller basis"
+            f" terms at each target; the limit is {MOST_TERMS}. Lower the degree, or pass a smaller basis"
         )
 
 

@@ -31,7 +31,7 @@ def selection_plot(ax: Any, state: LocalState, settings: Settings, columns: Colu
         window = (
             Window(1 / setting)
             if span is None
-            else span.with_share(setting[0]).window(smoother.data.kernel.gaussian)
+            else span.with_share(setting[0]).window(smoother.data.kernel, smoother.dtype)
         )
         return float(np.exp(np.log(scorer(window) + 1e-300).mean()))
 

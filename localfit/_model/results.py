@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from .._inference.limits import Request
+from .._inputs.limits import check_results
 from .._inputs.sample import Sample
 from .._selection.search import Selection
 from .._smoother.target import Fit, Status
@@ -124,8 +125,11 @@ class Results:
             True
         """
         request = checked_request(level, kind, gradient, draws, seed)
-        x = self._sample.data.x
-        x, shape = (x, (len(x),)) if targets is None else self._sample.columns.targets(targets)
+        x, shape = (
+            self._targets(targets, gradient)
+            if targets is not None
+            else (self._sample.data.x, self._sample.in_use.shape)
+        )
         if weights is not None:
             precision = checked_precision(weights, kind, len(x)) / self._sample.used.weights.mean()
             request = request._replace(precision=precision)
@@ -221,8 +225,13 @@ class Results:
             left, total = (weights @ family.deviance(y, each) for each in (fitted, family.link(mean)))
         return self._shaped(1 - np.where(np.ptp(y, axis=0) > 0, left, 0) / np.where(total > 0, total, 1), ())
 
-    def _at(self, targets: Any, gradient: bool = False) -> tuple[Fit, tuple[int, ...]]:
+    def _targets(self, targets: Any, gradient: bool) -> tuple[np.ndarray, tuple[int, ...]]:
         x, shape = self._sample.columns.targets(targets)
+        check_results(*x.shape[: 1 + gradient], len(self._sample.responses))
+        return x, shape
+
+    def _at(self, targets: Any, gradient: bool = False) -> tuple[Fit, tuple[int, ...]]:
+        x, shape = self._targets(targets, gradient)
         with host_precision():
             return self._state.at_targets(x, gradient), shape
 

@@ -65,7 +65,7 @@ def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) 
 
     @cache
     def score(count: int) -> np.ndarray:
-        return scorer(span.with_share(count / len(span.x)).window(design.kernel.gaussian))
+        return scorer(span.with_share(count / len(span.x)).window(design.kernel, smoother.dtype))
 
     def spanned(point: np.ndarray) -> np.ndarray:
         return score(round(np.exp(point[0]) * len(span.x)))

@@ -17,7 +17,7 @@ from .._engine import planning
 from .._engine.devices import place, workers
 from .._engine.lattice import Lattice, within
 from .._engine.tiles import tile_sizes
-from .._kernels import MOST_COLUMNS, Weighting
+from .._kernels import LATTICE_COLUMNS, Weighting
 from .._progress import progress, tick
 from .._smoother.local import Care
 from .._smoother.smoother import Smoother
@@ -67,7 +67,9 @@ class _Run:
         sources = smoother.data.sources
         self.scales, self.kernel = survey(sources.x, sources.weight), smoother.data.kernel
         self.width, self.box = self.scales.width, box_of(self.scales, search.bounds)
-        self.gridded = scoring.groups is None and len(self.width) <= MOST_COLUMNS and sources.y.shape[1] <= 16
+        self.gridded = (
+            scoring.groups is None and len(self.width) <= LATTICE_COLUMNS and sources.y.shape[1] <= 16
+        )
         self.gridded &= not self.kernel.categories and smoother.data.family is None
         self.weight = sources.weight * self.scales.scored
         most = max(LEAST_SCORED, len(self.weight) // 8) if self.gridded else _GREATEST_SUBSET

@@ -15,7 +15,7 @@ from .._engine.lattice import Lattice, within
 from .._engine.reach import Cells
 from .._engine.ties import repeats
 from .._engine.tiles import COMMON_SIZE
-from .._kernels import MOST_COLUMNS
+from .._kernels import LATTICE_COLUMNS
 from .._staging import Array, column_range, take
 from .._window import Window
 from .nodes import SLACK, Spread, Surface, fit_nodes, sizes, spread_rows
@@ -93,7 +93,7 @@ class Bulk:
     def in_reach(self, targets: np.ndarray, window: Window) -> np.ndarray | None:
         """The rows that these targets need; None if that is most of them."""
         rows, columns = self.x.shape
-        if rows < _WORTH_FILTERING or len(targets) > rows / 2 or columns > MOST_COLUMNS:
+        if rows < _WORTH_FILTERING or len(targets) > rows / 2 or columns > LATTICE_COLUMNS:
             return None
         index = self._cells.in_reach(targets, self.design.kernel, window)
         return index if 0 < len(index) < 0.7 * len(self.x) else None

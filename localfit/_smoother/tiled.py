@@ -11,7 +11,7 @@ from .._engine.devices import place, workers
 from .._engine.exact import Design, Sources, Targets
 from .._engine.planning import pairs_per_target, sample
 from .._engine.tiles import FEW_ROWS, Layout, bucket, layout, tile_shape, tile_sizes
-from .._kernels import MOST_COLUMNS
+from .._kernels import LATTICE_COLUMNS
 from .._progress import progress
 from .._staging import Array, fetch, in_threads, namespace, padded, staged, take, traced
 from .._window import Window
@@ -68,7 +68,7 @@ def fit_tiled(
         for part in in_threads(
             partial(_fit_chunk, on_devices, points, live, window, extra, careful),
             chunks,
-            workers(design.mesh),
+            workers(design.mesh) if size <= 2**22 // _sums(design) else 1,
         ):
             parts.append(part)
             advance(len(part[1]))
@@ -87,7 +87,7 @@ def facing(design: Design, targets: int) -> Design:
     """The design, told whether this many targets are so few that a whole tile of them would reach every row."""
     rows, columns = design.sources.x.shape
     return replace(
-        design, scattered=rows > tile_sizes().fine_rows and 24 * targets < rows and columns <= MOST_COLUMNS
+        design, scattered=rows > tile_sizes().fine_rows and 24 * targets < rows and columns <= LATTICE_COLUMNS
     )
 
 
@@ -107,8 +107,7 @@ def _chunking(design: Design, points: Points, window: Window) -> tuple[int, int]
     with small data that of the sources, which a bandwidth search has compiled already.
     """
     sources, sizes, count = design.sources, tile_sizes(), len(points.x)
-    terms, rows = monomials.count(sources.basis.shape[1], design.degree), len(sources.x)
-    most = min(sizes.chunk, bucket(2**24 // (terms * terms + sources.y.shape[1])))
+    rows, most = len(sources.x), min(sizes.chunk, bucket(2**24 // _sums(design)))
     if rows <= FEW_ROWS:
         size = min(most, rows if count <= 24 * rows else 4 * sizes.part)
         return size, size
@@ -119,6 +118,11 @@ def _chunking(design: Design, points: Points, window: Window) -> tuple[int, int]
         pairs = int(pairs_per_target(sources.x[sources.weight > 0], points.x, design.kernel, middling))
         step = (sizes.pairs // pairs // sizes.targets + 1) * sizes.targets
     return size, min(size, step)
+
+
+def _sums(design: Design) -> int:
+    """About how many values a target holds in memory. With many, XLA's products keep the cores busy by themselves."""
+    return monomials.count(design.sources.basis.shape[1], design.degree) ** 2 + design.sources.y.shape[1]
 
 
 def _fit_chunk(

@@ -8,7 +8,7 @@ import scipy
 
 from .._inference.limits import Inference, Limits, Request
 from .._inference.linear import Correction, LinearSmoother, TooFew
-from .._inputs.terms import MAX_TERMS
+from .._inputs.limits import MOST_TERMS
 from .._smoother.target import Points
 from .._window import Window
 from .partial import PartialFit
@@ -56,9 +56,9 @@ class PartialInference:
         return Inference(_Given(plain), self.equal_variance, nonlinear, self.fit.terms(rows.z[:1]).size)
 
     def _points(self, z: np.ndarray) -> Points:
-        if len(terms := self.fit.structure.local(2)) >= MAX_TERMS:
+        if len(terms := self.fit.structure.local(2)) >= MOST_TERMS:
             raise TooFew(
-                f"an interval would take {len(terms) + 1:,} terms at each target; the limit is {MAX_TERMS}"
+                f"an interval would take {len(terms) + 1:,} terms at each target; the limit is {MOST_TERMS}"
             )
         x, basis = self.fit.coordinates(z), products(z, terms)
         if self._noisy is not None:

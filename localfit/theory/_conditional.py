@@ -1,5 +1,6 @@
 """What is exact for a given design, with any basis and degree: ℓ(x), the mean (5) and the variance (6)."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 from .._inputs.arrays import check_values, float_type, numbers, shaped_data, shaped_targets
 from .._inputs.bandwidth import checked_window
 from .._inputs.kernel import KernelLike, checked_kernel
+from .._inputs.limits import check_results
 from .._inputs.terms import Basis, basis_values, check_terms, target_points
 from .._kernels import Weighting
 from .._smoother.equivalent import itself, summaries
@@ -40,6 +42,7 @@ def equivalent_kernel(
         [0.75 0.25]
     """
     problem = _pose(X, targets, bandwidth, basis, degree, kernel, weights)
+    check_results(math.prod(problem.shape), len(problem.weights))
     return problem.each(itself, jnp.zeros_like(problem.weights))
 
 
