@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from ._archive.record import BidOrigin
 from ._inputs.arrays import float_type
-from ._inputs.limits import MOST_TERMS
 from ._inputs.many_columns import read_many_columns
 from ._inputs.sample import Sample
 from ._kernels import Kernel, Weighting
+from ._limits import MOST_TERMS
 from ._model.results import host_precision
 from ._model.sparse import Scaling, SparseModel, SparseState
 from ._model.summary import Settings, listed
@@ -94,7 +95,9 @@ def sparse_model(
         None, 1, Kernel("gaussian"), widths, "aicc", None, "Regression by BID", notes, smoothed
     )
     state = SparseState(fit, scaling, merged, sample.used.weights, evidence, float_type())
-    return SparseModel(smoothed.widths_out(widths), None, state, sample, settings, None)
+    return SparseModel(
+        smoothed.widths_out(widths), None, state, sample, settings, BidOrigin(structure, bandwidth, evidence)
+    )
 
 
 def _prepare(rows: Points, y: np.ndarray, weights: np.ndarray, degree: int, variance: Any) -> Smoother:

@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from ._archive.record import Found
 from ._fit import checked_job, fit
 from ._inputs.engine import checked_mesh
-from ._job import Found, Job
+from ._job import Job
 from ._learning.learn import is_learnt
 from ._model.batch import Batch, BatchWarning, Failure
 from ._model.results import host_precision

@@ -13,9 +13,9 @@ from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
 from ._inputs.design import prepared
 from ._inputs.engine import checked_engine, checked_plan
 from ._inputs.kernel import KernelLike
-from ._inputs.limits import check_results
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis, target_points
+from ._limits import check_results
 from ._selection.criteria import pose, root_ratio
 from ._selection.search import select
 from ._selection.space import Selection

@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ._engine.planning import sample as spread_sample
+from ._archive.record import FitOrigin, Found
 from ._inputs.bandwidth import PerResponse, checked_window
 from ._inputs.categories import OnNumbers
 from ._inputs.design import prepared
@@ -17,7 +17,6 @@ from ._inputs.kernel import as_kernel
 from ._inputs.options import Options, check_combination, checked_family, working_type
 from ._inputs.sample import Sample
 from ._inputs.search import checked_scoring, checked_search
-from ._learning.average import Average
 from ._learning.learn import Procedure, check_options, is_learnt, procedure
 from ._learning.lesson import Lesson
 from ._model.learnt import LearntState, lesson_of
@@ -27,21 +26,11 @@ from ._model.model import Model
 from ._model.robust import RobustState, robustness
 from ._model.summary import Settings
 from ._selection.criteria import SELECTORS
-from ._selection.direct import refine, select_span
+from ._selection.direct import select_likelihood, select_span
 from ._selection.search import select
 from ._selection.space import Search, Selection
-from ._span import Span
+from ._smoother.span import Span
 from ._window import Window
-
-_SUBSAMPLE = 1536
-
-
-class Found(NamedTuple):
-    """All that a fit takes from its data by searching or iterating. With it, a model is rebuilt at once."""
-
-    selection: Selection | None = None
-    robustness: np.ndarray | None = None
-    average: Average | None = None
 
 
 @dataclass(frozen=True)
@@ -139,7 +128,7 @@ class Job:
             settings = settings._replace(
                 notes=(("robust", f"{(found.robustness == 0).sum():,} rows have no weight"),)
             )
-        return Model(bandwidth, selection, state, sample, settings, (self, found))
+        return Model(bandwidth, selection, state, sample, settings, self._origin(found))
 
     @cached_property
     def lesson(self) -> Lesson:
@@ -159,7 +148,7 @@ class Job:
             basis=state.leader.function, bandwidth=widths, title=state.title, notes=state.notes()
         )
         bandwidth = self.sample.columns.widths_out(widths) if self.search else self.options.bandwidth
-        return Model(bandwidth, None, state, self.sample, settings, (self, found))
+        return Model(bandwidth, None, state, self.sample, settings, self._origin(found))
 
     def _select(self, training: Training) -> Selection | None:
         if self.options.criterion is None:
@@ -167,28 +156,12 @@ class Job:
         smoother, scoring, rows = training.validation
         if self.search is None:
             return select_span(smoother, scoring, rows, self._span)
-        if (
-            smoother.data.family is None
-            or not smoother.large
-            or self.search.matrix
-            or scoring.groups is not None
-        ):
-            return select(smoother, scoring, self.search)
-        # Each exact score would take Newton's method at every row, so a sample gives the start.
-        x, _, y, weights = smoother.data.sources[:4]
-        some = spread_sample(np.arange(len(x)), _SUBSAMPLE)
-        part = training.prepare_like(rows.take(some), y[some], weights[some], family=smoother.data.family)
-        start = select(
-            replace(part, engine=part.engine._replace(method="exact")), scoring, self.search
-        ).bandwidth
-        start = np.minimum(start, 2 * np.ptp(x, axis=0) + (np.ptp(x, axis=0) == 0)).astype(float)
-        return refine(
-            smoother,
-            scoring,
-            rows,
-            start * (len(some) / len(x)) ** (1 / (x.shape[1] + 4)),
-            self.search.bounds,
-        )
+        if smoother.data.family and smoother.large and not self.search.matrix and scoring.groups is None:
+            return select_likelihood(smoother, scoring, rows, self.search)
+        return select(smoother, scoring, self.search)
+
+    def _origin(self, found: Found) -> FitOrigin:
+        return FitOrigin(self.options, found, self.training.smoother.dtype, self.training.check_basis)
 
     def _widths(self, selection: Selection | None) -> Any:
         if selection is None or self.search is None:

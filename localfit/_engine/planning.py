@@ -35,7 +35,17 @@ def nodes_per_bandwidth(
     """
     in_window = rows / np.maximum(spans / 2.5, 1).prod(dtype=float)
     base = (10.0, 3.7, 3.4)[len(spans) - 1] * np.clip(120 / in_window, 1, 4) ** 0.125
-    return base * roughness(kernel) * (1 + 0.2 * max(degree - 1, 0)) * max(1e-3 / tolerance, 0.1) ** 0.25
+    return base * roughness(kernel) * degree_factor(degree) * tolerance_factor(tolerance)
+
+
+def degree_factor(degree: int) -> float:
+    """How many times a local line's nodes per bandwidth this degree needs."""
+    return 1 + 0.2 * max(degree - 1, 0)
+
+
+def tolerance_factor(tolerance: float) -> float:
+    """The same for a tolerance, beside the default."""
+    return max(1e-3 / tolerance, 0.1) ** 0.25
 
 
 def roughness(kernel: Weighting) -> float:
@@ -102,7 +112,8 @@ def place(
         ):
             break
         kept = trials[np.where(lost > 0, gains, -1).argmax()]
-    return cover(*box.astype(extent.dtype), density)
+    low, high = box.astype(extent.dtype)
+    return cover(low, high, density)
 
 
 def _node_cost(shape: np.ndarray, sums: int) -> Any:

@@ -11,7 +11,7 @@ import scipy
 
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
-from .._inputs.limits import MOST_TERMS
+from .._limits import MOST_TERMS
 from .._smoother.smoother import Smoother
 from .._smoother.target import Points
 from .._window import Window

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._limits import MOST_COLUMNS, check_size
 from .._staging import Array, traced
-from .limits import MOST_COLUMNS, check_size
 
 
 class Data(NamedTuple):

@@ -7,7 +7,8 @@ import numpy as np
 
 from .._families import Family
 from .._smoother.planned import Plan
-from .._smoother.smoother import Engine, Points, Smoother, prepare
+from .._smoother.smoother import Engine, Smoother, prepare
+from .._smoother.target import Points
 from .._window import Window
 from .arrays import Data
 from .kernel import checked_kernel

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from .._limits import MOST_STEPS
 from .._selection.criteria import CRITERIA, Scoring
 from .._selection.space import Search
 from .._staging import Array, namespace, take, traced
 from .arrays import group_codes, numbers
-from .limits import MOST_STEPS
 
 
 def checked_scoring(

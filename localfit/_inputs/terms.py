@@ -14,10 +14,10 @@ import numpy as np
 
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
-from .._smoother.smoother import Points
+from .._limits import MOST_DEGREE, MOST_TERMS, check_size
+from .._smoother.target import Points
 from .._staging import Array, column_range, fetch, finite_rows, namespace, traced
 from .arrays import float_type
-from .limits import MOST_DEGREE, MOST_TERMS, check_size
 
 Basis: TypeAlias = Callable[[Array], Array]
 """Φ: one point, shape (d,), to the values of the basis functions there, shape (q,)."""

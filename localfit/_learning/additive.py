@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._inputs.terms import target_points
-from .._smoother.smoother import Points
+from .._smoother.target import Points
 from .._staging import Array
 from .backfit import Backfit, Backfitter
 from .crossfit import WIDEST

@@ -7,7 +7,7 @@ that. So each fold is predicted by a second stage whose basis was learnt without
 import math
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +19,12 @@ from .._selection.criteria import Problem, Scoring, pose, totals
 from .._selection.descent import Box, descend
 from .._selection.scan import Effort, effort_for, scan
 from .._selection.space import bandwidth_at, box_of, window_at, with_shears
+from .._selection.survey import Survey
 from .._smoother.local import Care, fit_targets
+from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Status
 from .._staging import Array, column_range, detach, namespace
 from .._window import Window
-
-if TYPE_CHECKING:
-    from .lesson import Lesson
 
 WIDEST = math.log(1e3)
 """As log(h / width), a bandwidth that is as good as infinite."""
@@ -124,23 +123,25 @@ def _missed(problem: Problem, fit: Fit) -> Array:
 class CrossFit:
     """A small lesson, arranged for the exact engine on one device."""
 
-    def __init__(self, lesson: "Lesson") -> None:
-        smoother = lesson.smoother(lesson.x, 1)
-        self.scales, self.dtype, self.layout = lesson.scales, smoother.dtype, smoother.layout
-        self.width, self.spread = lesson.scales.width.astype(self.dtype), smoother.spread
-        scored = self.layout.arrange(lesson.scales.scored)
-        problems = (pose(smoother, Scoring("cv", groups), scored) for groups in (lesson.fold, lesson.groups))
+    def __init__(
+        self, smoother: Smoother, scales: Survey, fold: np.ndarray, groups: np.ndarray | None
+    ) -> None:
+        """`smoother` is the lesson's local linear fit."""
+        self.scales, self.dtype, self.layout = scales, smoother.dtype, smoother.layout
+        self.width, self.spread = scales.width.astype(self.dtype), smoother.spread
+        scored = self.layout.arrange(scales.scored)
+        problems = (pose(smoother, Scoring("cv", labels), scored) for labels in (fold, groups))
         self.by_fold, self.singly = (
             replace(each, design=replace(each.design, mesh=None)) for each in problems
         )
 
-        padded, folds = len(self.layout.index), self.layout.arrange(lesson.fold)[: self.layout.rows]
+        padded, folds = len(self.layout.index), self.layout.arrange(fold)[: self.layout.rows]
         step = 64 if padded <= 512 else 128
         self.places = np.full(
             (folds.max() + 1, -(-np.bincount(folds).max() // step) * step), padded, np.int32
         )
-        for fold, places in enumerate(self.places):
-            places[: (folds == fold).sum()] = np.flatnonzero(folds == fold)
+        for i, places in enumerate(self.places):
+            places[: (folds == i).sum()] = np.flatnonzero(folds == i)
 
     def point(self, window: Window) -> np.ndarray:
         """The parameters of a window, without its shears."""

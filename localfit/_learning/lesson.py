@@ -12,7 +12,8 @@ from .._selection.criteria import Scoring
 from .._selection.search import select
 from .._selection.space import Search
 from .._selection.survey import Survey, survey
-from .._smoother.smoother import Points, Smoother
+from .._smoother.smoother import Smoother
+from .._smoother.target import Points
 from .crossfit import WIDEST, CrossFit
 
 FOLDS = 8
@@ -59,7 +60,7 @@ class Lesson:
     @cached_property
     def crossfit(self) -> CrossFit:
         """A small lesson, ready for searches by gradient."""
-        return CrossFit(self)
+        return CrossFit(self.smoother(self.x, 1), self.scales, self.fold, self.groups)
 
     def held_out(self) -> Iterator[np.ndarray]:
         """For each fold, which rows are in it."""

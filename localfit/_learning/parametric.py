@@ -13,7 +13,7 @@ from .._selection.criteria import Problem
 from .._selection.descent import Box, Descent, descend
 from .._selection.space import Search, window_at
 from .._smoother.local import Care
-from .._smoother.smoother import Points
+from .._smoother.target import Points
 from .._staging import Array
 from .._window import Window
 from .crossfit import levelled, loss_of, with_basis

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import _monomials as monomials
-from .._smoother.smoother import Points
 from .._smoother.solve import factorise
+from .._smoother.target import Points
 from .._smoother.widening import evaluate_widening
 from .._staging import Array
 from .._window import Window

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._inputs.bandwidth import checked_window
 from .._inputs.terms import Basis, target_points
-from .._smoother.smoother import Points, Smoother
-from .._smoother.target import Fit
+from .._smoother.smoother import Smoother
+from .._smoother.target import Fit, Points
 from .._smoother.widening import evaluate_widening
 from .._staging import Array
 from .._window import Window

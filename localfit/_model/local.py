@@ -16,11 +16,10 @@ from .._inputs.arrays import Data
 from .._inputs.terms import Basis, basis_values, function_name, target_points
 from .._selection.copies import merge_copies
 from .._selection.criteria import Scoring
-from .._selection.direct import Scorer
-from .._selection.parts import score_large
+from .._selection.direct import cross_validate
 from .._smoother.equivalent import itself, summaries
-from .._smoother.smoother import Points, Smoother, by_response, fit_by_response, prepare
-from .._smoother.target import Fit, Status
+from .._smoother.smoother import Smoother, by_response, fit_by_response, prepare
+from .._smoother.target import Fit, Points, Status
 from .._smoother.widening import evaluate_widening
 from .._window import Window
 from .state import noise_level, trace, with_response_axis
@@ -153,6 +152,11 @@ class LocalState(Trained):
     def at_rows(self, extra: str | None = None) -> Fit:
         return self._own if extra is None else self._at(self.training.rows, extra)
 
+    @property
+    def searched(self) -> Training:
+        """The rows as a search scores them."""
+        return self.training
+
     def edf(self) -> np.ndarray:
         return trace(self._own.leverage, self.training.data.weights)
 
@@ -182,21 +186,19 @@ class LocalState(Trained):
         scoring = validation.scoring._replace(criterion="cv")
 
         def score(smoother: Smoother, window: Window) -> np.ndarray:
-            scorer = Scorer(smoother, scoring, validation.rows)
-            if smoother.large and window.span is None and smoother.data.family is None:
-                return score_large(smoother, scoring, scorer.scored, window.astype(smoother.dtype))
-            return scorer(window)
+            return cross_validate(smoother, scoring, validation.rows, window)
 
         if self.per_response:
             return by_response(score, validation.smoother, self.window)[:, 0]
         return score(validation.smoother, self.window)
 
+    def window_of(self, response: int) -> Window:
+        return jax.tree.map(lambda array: array[response], self.window) if self.per_response else self.window
+
     def equivalent_kernel(self, x: np.ndarray, response: int) -> np.ndarray:
         """ℓ at one finite target, (1, d). A likelihood has that of its last step."""
         training, design = self.training, self.training.smoother.data
-        window = (
-            jax.tree.map(lambda array: array[response], self.window) if self.per_response else self.window
-        )
+        window = self.window_of(response)
         window = window._replace(precision=window.at(x).precision.ravel(), span=None)
         weights = self.working()[1] if design.family else training.data.weights
         target = self.points(x, False)
@@ -221,7 +223,7 @@ class LocalState(Trained):
                 training.rows.take(kept),
                 y,
                 np.bincount(places, weights),
-                jax.tree.map(lambda array, j=j: array[j], self.window) if self.per_response else self.window,
+                self.window_of(j),
                 design.degree,
                 training.prepare_like,
                 polynomial=training.basis is None,

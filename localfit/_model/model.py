@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._archive import file
 from .._inference.limits import KINDS
 from .._inference.linear import TooFew
 from .._inputs.tables import Column
@@ -163,14 +164,8 @@ class Model(Results):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its data, to one file that `load` opens. The file holds no code and no pickle."""
-        from .._saving.models import save  # Saving builds models, so it stands above them.
-
-        save(self, path)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from .._saving.models import pickled
-
-        return pickled(self)
+        with host_precision():
+            file.write(self._origin.record(self._sample), path)
 
     def __repr__(self) -> str:
         return str(summarise(self._sample, self._settings))

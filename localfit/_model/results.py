@@ -9,10 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._archive.record import BidOrigin, FitOrigin
 from .._inference.limits import Request
-from .._inputs.limits import check_results
 from .._inputs.sample import Sample
-from .._selection.search import Selection
+from .._limits import check_results
+from .._selection.space import Selection
 from .._smoother.target import Fit, Status
 from .interval import Context, Estimates, Interval
 from .intervals import Intervals, beyond_separation, checked_precision, checked_request, on_scale_of_y
@@ -41,7 +42,7 @@ class Results:
     _state: State
     _sample: Sample
     _settings: Settings
-    _origin: Any  # the job and what it found, to save
+    _origin: FitOrigin | BidOrigin
 
     @property
     def span(self) -> float | None:

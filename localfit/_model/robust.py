@@ -32,6 +32,11 @@ class RobustState(LocalState):
     prior: np.ndarray
     robustness: np.ndarray
 
+    @property
+    def searched(self) -> Training:
+        """With their own weights, but without the outliers."""
+        return self.training.reweighted(1 / np.where(self.robustness > 0, self.robustness, np.inf))
+
     def sigma(self) -> np.ndarray:
         fit, (y, _, _) = self.at_rows("variance"), self.working()
         return noise_level(y - fit.estimate, self.prior, fit, self.training.data.weights)

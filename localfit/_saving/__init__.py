@@ -1,1 +1,1 @@
-"""Models in files."""
+"""Models from files and pickles."""

@@ -1,20 +1,20 @@
-"""A model as plain values: its data, its options, and what its fit found. Loading repeats no search."""
+"""Models from their records. Pickles name this module and `_restored`, so neither may move."""
 
+import copyreg
 import os
-from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
+from .._archive import file, learnt
+from .._archive.functions import matching
+from .._archive.record import Found
 from .._bid import sparse_model
-from .._engine.planning import sample as spread_sample
-from .._inputs.arrays import Data, group_codes
+from .._inputs.arrays import Data
 from .._inputs.categories import Levels
 from .._inputs.columns import Columns
 from .._inputs.kernel import as_kernel
 from .._inputs.options import Options
 from .._inputs.sample import Sample
-from .._job import Found, Job
+from .._job import Job
 from .._kernels import Kernel
 from .._model.model import Model
 from .._model.results import host_precision
@@ -22,12 +22,6 @@ from .._model.sparse import SparseModel
 from .._selection.space import Selection
 from .._sparse.roles import Evidence
 from .._sparse.structure import Structure
-from . import archive, learnt
-from .functions import fingerprint, matching
-
-
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    archive.write(_record(model), path)
 
 
 def load(
@@ -41,57 +35,17 @@ def load(
         kernel: The same for a kernel that was a function.
         devices: As for `fit`.
     """
-    return _restored(archive.read(path), basis, kernel, devices)
+    return _restored(file.read(path), basis, kernel, devices)
 
 
-def pickled(model: Model) -> tuple[Any, ...]:
-    """For `Model.__reduce__`. A pickle holds the functions too."""
-    functions = (None, None) if isinstance(model, SparseModel) else _functions(model._origin[0].options)
-    return _restored, (_record(model), *functions)
-
-
-def _functions(options: Options) -> tuple[Any, Any]:
-    basis, shape = options.basis, as_kernel(options.kernel).shape
-    return basis if callable(basis) else None, shape if callable(shape) else None
-
-
-def _record(model: Model) -> dict[str, Any]:
-    sample = model._sample
-    record: dict[str, Any] = {
-        "data": sample.data._asdict(),
-        "columns": asdict(sample.columns),
-        "responses": sample.responses,
-        "dropped": sample.dropped,
-    }
-    if isinstance(model, SparseModel):
-        fit, evidence = model._state.fit, model._state.evidence
-        return record | {
-            "bid": fit.structure._asdict(),
-            "bandwidth": fit.bandwidth,
-            "evidence": evidence._asdict(),
-        }
-
-    job, found = model._origin
-    options, (basis, shape), numeric = job.options, _functions(job.options), ~sample.columns.categorical
-    kernel, offsets = as_kernel(options.kernel), np.random.default_rng(0).uniform(-1, 1, (32, numeric.sum()))
+def _pickled(model: Model) -> tuple[Any, ...]:
+    """A pickle holds the functions too."""
     with host_precision():
-        job.training.check_basis()
-        record["basis"] = basis and fingerprint(basis, spread_sample(sample.used.x[:, numeric], 32))
-        record["kernel"] = shape and fingerprint(shape, offsets * min(kernel.radius, 2))
-    stored = options._replace(
-        basis=None if basis else options.basis,
-        kernel=vars(kernel) | {"shape": None if shape else kernel.shape},
-        groups=None if options.groups is None else group_codes(options.groups, len(sample.used.x)),
-        optimizer=None,
-        devices=None,
-        dtype=model._state.dtype.name,
-    )
-    return record | {
-        "options": stored._asdict(),
-        "selection": found.selection and found.selection._asdict(),
-        "robustness": found.robustness,
-        "learnt": found.average and learnt.record(found.average),
-    }
+        return _restored, (model._origin.record(model._sample), *model._origin.functions)
+
+
+copyreg.pickle(Model, _pickled)
+copyreg.pickle(SparseModel, _pickled)
 
 
 def _restored(record: dict[str, Any], basis: Any, kernel: Any, devices: Any = None) -> Model:

@@ -1,6 +1,7 @@
 """Searches without a gradient: for a span, whose score is a step function, and for a likelihood on large data."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,12 +10,13 @@ from .. import _monomials as monomials
 from .._engine.planning import sample
 from .._progress import progress, tick
 from .._smoother.smoother import Smoother, evaluate
+from .._smoother.span import Span
 from .._smoother.target import Points, Status
-from .._span import Span
 from .._window import Window
 from .criteria import Scoring, criterion_of, deviances, pose, totals, without_own_rows
-from .parts import LEAST_SCORED
-from .space import Selection
+from .parts import LEAST_SCORED, SUBSAMPLE, score_large
+from .search import select
+from .space import Search, Selection
 from .survey import survey
 
 
@@ -58,6 +60,16 @@ class Scorer:
         return criterion.score(criterion.errors(summed))
 
 
+def cross_validate(smoother: Smoother, scoring: Scoring, rows: Points, window: Window) -> np.ndarray:
+    """The score over all the rows that are not isolated."""
+    if smoother.large and window.span is None and smoother.data.family is None:
+        sources = smoother.data.sources
+        return score_large(
+            smoother, scoring, survey(sources.x, sources.weight).scored, window.astype(smoother.dtype)
+        )
+    return Scorer(smoother, scoring, rows)(window)
+
+
 def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) -> Selection:
     """Scan from wide to narrow, then look closer. The result's `bandwidth` and `path` hold spans."""
     scorer, design = Scorer(smoother, scoring, rows, LEAST_SCORED), smoother.data
@@ -76,7 +88,7 @@ def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) 
         points, losses = [], list[float]()
         for point in [widest, *np.arange(0, np.log(fewest) - 1e-9, -step)]:
             points.append(point)
-            losses.append(_loss(spanned(np.array([point]))))
+            losses.append(mean_log(spanned(np.array([point]))))
             if not small and len(losses) > 2 and min(losses[-2:]) > min(losses) + 0.003:
                 break
         start = np.array([points[np.argmin(losses)]])
@@ -86,14 +98,20 @@ def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) 
     )
 
 
-def refine(
-    smoother: Smoother, scoring: Scoring, rows: Points, start: np.ndarray, bounds: np.ndarray
-) -> Selection:
-    """Improve on a bandwidth per column."""
-    scorer, free = Scorer(smoother, scoring, rows, LEAST_SCORED), np.isfinite(start)
+def select_likelihood(smoother: Smoother, scoring: Scoring, rows: Points, search: Search) -> Selection:
+    """Each exact score would take Newton's method at every row. So a sample gives the start, which is then refined."""
+    x, some = smoother.bulk.x, sample(np.arange(len(rows.x)), SUBSAMPLE)
+    part = replace(
+        smoother, data=smoother.bulk.subset(some).design, engine=smoother.engine._replace(method="exact")
+    )
+    start = np.minimum(
+        select(part, scoring, search).bandwidth, 2 * np.ptp(x, axis=0) + (np.ptp(x, axis=0) == 0)
+    )
+    start = start.astype(float) * (len(some) / len(x)) ** (1 / (x.shape[1] + 4))
+    scorer = Scorer(smoother, scoring, rows, LEAST_SCORED)
 
     def bandwidth(point: np.ndarray) -> np.ndarray:
-        return np.clip(start * np.exp(point * free), *bounds)
+        return np.clip(start * np.exp(point), *search.bounds)
 
     score = cache(lambda *widths: scorer(Window(1 / np.array(widths))))
     with progress("selecting a bandwidth", "trials"):
@@ -101,7 +119,8 @@ def refine(
     return _reported(bandwidth(path), [score(*bandwidth(point)) for point in path])
 
 
-def _loss(scores: np.ndarray) -> float:
+def mean_log(scores: np.ndarray) -> float:
+    """One number for several responses."""
     return float(np.log(scores + 1e-12).mean())
 
 
@@ -116,12 +135,14 @@ def _descend(
     path = [start]
     while step >= least:
         for move in step * np.concatenate([np.eye(len(start)), -np.eye(len(start))]):
-            while _loss(score(trial := np.clip(path[-1] + move, *ends))) < _loss(score(path[-1])) - 1e-7:
+            while (
+                mean_log(score(trial := np.clip(path[-1] + move, *ends))) < mean_log(score(path[-1])) - 1e-7
+            ):
                 path.append(trial)
         step /= 2
     return np.array(path)
 
 
 def _reported(path: np.ndarray, scores: list[np.ndarray]) -> Selection:
-    typical = np.exp([_loss(each) for each in scores])
+    typical = np.exp([mean_log(each) for each in scores])
     return Selection(path[-1], scores[-1], np.True_, np.int32(len(path) - 1), path, typical)

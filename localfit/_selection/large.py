@@ -19,6 +19,7 @@ from .._engine.lattice import Lattice, within
 from .._engine.tiles import tile_sizes
 from .._kernels import LATTICE_COLUMNS, Weighting
 from .._progress import progress, tick
+from .._smoother.bulk import RESPONSES_AT_ONCE
 from .._smoother.local import Care
 from .._smoother.smoother import Smoother
 from .._staging import Array, in_threads
@@ -26,7 +27,17 @@ from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of
 from .descent import Box, Descent, descend
 from .objective import careful_loss, joint_objective
-from .parts import LEAST_SCORED, OnLattice, chunked, exactly, on_lattice, part_totals, thin_rows, with_kernel
+from .parts import (
+    LEAST_SCORED,
+    SUBSAMPLE,
+    OnLattice,
+    chunked,
+    exactly,
+    on_lattice,
+    part_totals,
+    thin_rows,
+    with_kernel,
+)
 from .scan import effort_for, gaussian_ratio, look_closer, scan, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import survey, without_remote
@@ -44,7 +55,7 @@ _LEAST_SUBSET, _GREATEST_SUBSET = 1536, 24_576
 _CLEAN = 0.03
 """Below this share of sd(y), residuals are no larger than the errors of a lattice that is not checked."""
 
-_SCANNED_ROWS, _SUBSAMPLE, _PATCH = 36_864, 1536, 512
+_SCANNED_ROWS, _PATCH = 36_864, 512
 
 
 def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
@@ -68,14 +79,16 @@ class _Run:
         self.scales, self.kernel = survey(sources.x, sources.weight), smoother.data.kernel
         self.width, self.box = self.scales.width, box_of(self.scales, search.bounds)
         self.gridded = (
-            scoring.groups is None and len(self.width) <= LATTICE_COLUMNS and sources.y.shape[1] <= 16
+            scoring.groups is None
+            and len(self.width) <= LATTICE_COLUMNS
+            and sources.y.shape[1] <= RESPONSES_AT_ONCE
         )
         self.gridded &= not self.kernel.categories and smoother.data.family is None
         self.weight = sources.weight * self.scales.scored
         most = max(LEAST_SCORED, len(self.weight) // 8) if self.gridded else _GREATEST_SUBSET
         self.rows = without_remote(sources.x, planning.sample(np.flatnonzero(self.weight), most), self.width)
         self.criterion = self._criterion(self.rows)
-        self._fineness = planning.roughness(self.kernel) * (1 + 0.2 * max(smoother.data.degree - 1, 0))
+        self._fineness = planning.roughness(self.kernel) * planning.degree_factor(smoother.data.degree)
         self.dense: OnLattice | None = None
         self._workers = workers(smoother.data.mesh)
         self.clean = False  # whether the residuals have proved too small for a lattice to score
@@ -85,7 +98,7 @@ class _Run:
         rows, columns = self.bulk.x.shape
         ratio = gaussian_ratio(self.kernel, columns)
         if not self.gridded:
-            some = planning.sample(self.rows, _SUBSAMPLE)
+            some = planning.sample(self.rows, SUBSAMPLE)
             problem, scales = self._alone(some), survey(self.bulk.x[some], self.weight[some])
             effort = effort_for(len(some))
             seen = scan(problem, scales._replace(width=self.width), self.box, effort)

@@ -15,7 +15,8 @@ from .._engine.loop import sparse_map, sparse_sum
 from .._engine.planning import roughness
 from .._engine.tiles import FEW_ROWS, bucket, layout, tile_sizes
 from .._progress import progress
-from .._smoother.hybrid import Bulk
+from .._smoother.bulk import Bulk
+from .._smoother.hybrid import fit_hybrid
 from .._smoother.local import Care
 from .._smoother.nodes import Spread, fit_nodes, fit_points
 from .._smoother.smoother import Smoother
@@ -24,6 +25,9 @@ from .._smoother.tiled import facing, placed
 from .._staging import Array, in_threads, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
+
+SUBSAMPLE = 1536
+"""Rows that are searched by themselves, for a start."""
 
 LEAST_SCORED = 147_456
 """A score over this many rows, or an eighth of them all if that is more, places h to within about 5%."""
@@ -110,8 +114,9 @@ def exactly(
     x, basis, y = (take(array, order.arrange(rows)) for array in sources[:3])
     group = order.arrange(own) if scoring.criterion == "cv" else np.full(len(x), -1, np.int32)
     weight, design = order.pad_zero(weight.astype(x.dtype)), placed(design, size)
-    arrays = (np.split(array, len(x) // size) for array in (x, basis, group, weight > 0, y, weight))
-    return [Problem(design, Targets(*part[:4]), *part[4:], criterion) for part in zip(*arrays, strict=True)]
+    whole = Targets(x, basis, group, weight > 0), y, weight
+    parts = (jax.tree.map(lambda array, i=i: array[i : i + size], whole) for i in range(0, len(x), size))
+    return [Problem(design, targets, y, weight, criterion) for targets, y, weight in parts]
 
 
 @partial(jax.jit, static_argnames="careful")
@@ -131,7 +136,9 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
     total = np.zeros(len(criterion.norm) + 1, smoother.dtype)
     bulk.guide = bulk.guide or window
     if scoring.groups is None:
-        fit = bulk.fit(Points(sources.x, sources.basis), scored, window, None, passing=False)
+        fit = fit_hybrid(
+            smoother.condensed, Points(sources.x, sources.basis), scored, window, None, passing=False
+        )
         fit = without_own_rows(fit, sources.y, weight, criterion.name, 0.2)
         scored = scored & (fit.status != Status.OK.value)
         total = totals(sources.y, np.where(scored, 0, weight), fit)

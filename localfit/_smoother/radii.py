@@ -10,7 +10,8 @@ import numpy as np
 import scipy
 
 from .._engine.lattice import Lattice, coarsen, refine
-from .._span import Span
+from .._staging import Array
+from .span import Span
 
 _BALLS = np.linspace(np.log(0.35), np.log(3.3), 16)
 """The logs of the radii that are counted, over the least that a lattice is meant for."""
@@ -21,9 +22,9 @@ class Level(NamedTuple):
 
     lattice: Lattice
     wanted: np.ndarray
-    wide: np.ndarray | None = None
-    logs: np.ndarray | None = None  # of the smooth radius, at the nodes of `lattice.coarser`
-    roughness: np.ndarray | None = None  # how far the true log strays from that
+    wide: Array = None
+    logs: Array = None  # of the smooth radius, at the nodes of `lattice.coarser`
+    roughness: Array = None  # how far the true log strays from that
 
 
 def levels(span: Span, lattice: Lattice, counts: np.ndarray, stray: np.ndarray, least: float) -> list[Level]:
@@ -35,14 +36,14 @@ def levels(span: Span, lattice: Lattice, counts: np.ndarray, stray: np.ndarray, 
     while True:
         coarser = lattice.coarser
         if len(lattice.shape) == 1 or span.share > 0.9:  # Neighbours are then cheap, or the counts level off.
-            logs, blur = np.log(span.radius(coarser.nodes)).reshape(coarser.shape), 0 * least
+            logs, blur = np.log(span.radius(coarser.nodes)).reshape(coarser.shape), np.zeros(coarser.shape)
         else:
             logs, blur = _counted(span, lattice, counts, stray, least)
         smooth, wiggles = _smoothed(logs)
         radius, used = np.exp(refine(smooth, lattice.shape)[..., 0]), counts != 0
         wide = (radius >= 2 * least) & (max(lattice.shape) > 8)
         wanted = used & ~wide & (radius > (0.55 if found else 0.42) * least)
-        found.append(Level(lattice, wanted, wide, smooth, np.hypot(wiggles, np.asarray(blur)[..., None])))
+        found.append(Level(lattice, wanted, wide, smooth, np.hypot(wiggles, blur[..., None])))
         if not (wide & used).any():
             return found
         lattice, counts, least = coarser, coarsen(counts[..., None])[..., 0], 2 * least

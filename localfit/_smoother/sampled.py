@@ -1,7 +1,8 @@
 """Spans and local likelihood on large data, whose sums are no convolutions.
 
 The rows are spread onto a lattice, and its nodes then stand in for them in the exact engine. The fit at the
-nodes is checked against that on a lattice half as fine, and interpolated.
+nodes is checked against that on a lattice half as fine, and interpolated. Where a span's windows are wide, the
+fit comes from a coarser lattice.
 """
 
 import math
@@ -11,31 +12,24 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-import scipy
 
 from .._engine import planning
 from .._engine.exact import Sources
 from .._engine.lattice import Lattice, at_stencils, coarsen, interpolate, refine, within, worst_nearby
-from .._engine.tiles import COMMON_SIZE, read_size, tile_sizes
-from .._span import Span
+from .._engine.tiles import read_size, tile_sizes
 from .._staging import Array, map_chunks
 from .._window import Window
-from .hybrid import Bulk
-from .nodes import SLACK, spread_rows, term_count
+from .bulk import Bulk
+from .nodes import spread_rows
 from .radii import Level, levels
-from .target import Fit, Points, Status
-from .tiled import arranged, fit_tiled, spatial_order
+from .span import Span
+from .standins import NUDGE, StandIns
+from .target import Fit
 
 _NODES = {"gaussian": 3.0, "tricube": 7.5, "triweight": 7.5, "biweight": 9.0}
 """To a bandwidth, at the default tolerance. Other kernels are too rough to gain anything."""
 
-_SHARE_LEFT = 0.3
-"""A safe guess at a fit's error, as a share of its change from the coarser lattice."""
-
 _MOST_NODES, _CHEAP_PAIRS = 2**23, 6e6
-
-_NUDGE = 0.05
-"""The step in a radius's logarithm that shows the fit's derivative in it."""
 
 
 class Sampled(NamedTuple):
@@ -65,7 +59,7 @@ class Sampled(NamedTuple):
         smooth, slopes = np.split(map_chunks(partial(_read_radius, self), x, tile_sizes().rows), [1], 1)
         change = np.log(radius)[:, None] - smooth
         fit.estimate[index] += slopes * change
-        fit.on_lattice[index] &= abs(change[:, 0]) < _NUDGE / 2
+        fit.on_lattice[index] &= abs(change[:, 0]) < NUDGE / 2
 
 
 @jax.jit
@@ -99,7 +93,7 @@ def sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -
         return None
     for _ in pyramid:
         grids.append(coarsen(grids[-1]))
-    nodes = _Nodes(
+    nodes = StandIns(
         bulk, window, extra, bulk.subset(np.flatnonzero(~within(bulk.x, lattice.low, lattice.high)))
     )
     whole = None
@@ -123,8 +117,8 @@ def _lattice(bulk: Bulk, window: Window) -> Lattice | None:
     design, (rows, columns) = bulk.design, bulk.x.shape
     if design.kernel.shape not in _NODES or not (design.polynomial and design.kernel.on_lattice(columns)):
         return None
-    nodes = _NODES[str(design.kernel.shape)] * (1 + 0.2 * max(design.degree - 1, 0))
-    nodes *= max(1e-3 / bulk.tolerance, 0.1) ** 0.25 * (2.5 if columns == 1 else 1)
+    nodes = _NODES[str(design.kernel.shape)] * planning.degree_factor(design.degree)
+    nodes *= planning.tolerance_factor(bulk.tolerance) * (2.5 if columns == 1 else 1)
     box, density = planning.bulk_of(bulk.x, bulk.extent), window.typical.sharpness * nodes
     if (span := window.span) is not None:
         in_window = (2, np.pi, 4.2)[columns - 1] * (nodes * window.precision[0] * span.scale[0]) ** columns
@@ -159,92 +153,3 @@ def _span_levels(bulk: Bulk, span: Span, lattice: Lattice, origin: np.ndarray) -
             ]
         }
     return span.levels[key]
-
-
-class _Nodes(NamedTuple):
-    """What the fits on every lattice share. Stray rows stand for themselves."""
-
-    bulk: Bulk
-    window: Window
-    extra: str | None
-    stray: Bulk
-
-    def checked(self, level: Level, grid: np.ndarray, coarser: np.ndarray) -> np.ndarray:
-        """At the nodes: the fields, their error, what roughness may add to it, and for a span `Sampled.radius`."""
-        (lattice, wanted, _, logs, roughness), bulk, responses = level, self.bulk, len(self.bulk.scale)
-        around = coarsen(wanted[..., None] * np.pi)[..., 0] != 0
-        fine_logs = None if logs is None else refine(logs, lattice.shape)
-        fine, coarse = (
-            self.fields(lattice, grid, wanted, fine_logs),
-            self.fields(lattice.coarser, coarser, around, logs),
-        )
-        unit = np.append(
-            1 / (bulk.scale + np.finfo(grid.dtype).tiny ** 0.5), [0.01] * (fine.shape[-1] - responses)
-        )
-        unit = unit / bulk.tolerance * np.ones_like(fine[wanted])
-        if bulk.design.family is not None:  # The tolerance is on the scale of y.
-            unit[:, 0] *= bulk.design.family.moments(np.nan_to_num(fine[wanted][:, 0]))[1]
-        change, radius = _SHARE_LEFT * abs(fine[wanted] - refine(coarse, lattice.shape)[wanted]), []
-        rough = 0 * change
-        if logs is not None:
-            nudged = self.fields(lattice.coarser, coarser, around, logs + _NUDGE)
-            slopes = refine((nudged - coarse) / _NUDGE, lattice.shape)[wanted]
-            rough, radius = (
-                3 * refine(roughness, lattice.shape)[wanted] * slopes,
-                [fine_logs[wanted], slopes[:, :responses]],
-            )
-        # The derivative is itself known only roughly.
-        errors = [(each * unit).max(1, initial=0) for each in (change + 0.1 * abs(rough), abs(rough))]
-        values = np.column_stack([fine[wanted], *errors, *radius])
-        result = np.full((*lattice.shape, values.shape[1]), np.nan, grid.dtype)
-        result[wanted] = values
-        return result
-
-    def fields(self, lattice: Lattice, grid: np.ndarray, wanted: np.ndarray, logs: Array) -> np.ndarray:
-        """The estimates, and the logs of the leverage and of any variance; NaN where a node fails or is not wanted."""
-        bulk, responses, unit = self.bulk, len(self.bulk.scale), 1 / lattice.spacing
-        fields = np.full((*lattice.shape, responses + 1 + (self.extra == "variance")), np.nan, grid.dtype)
-        if not wanted.any():
-            return fields
-        window = _in_units(self.window, None if logs is None else np.exp(logs[wanted][:, 0]), unit)
-        widest = window._replace(precision=np.atleast_2d(window.precision).min(0))
-        reach = np.minimum(bulk.design.kernel.reach(widest, SLACK), lattice.shape).astype(int)
-        used = np.nonzero((grid[..., 0] != 0) & scipy.ndimage.maximum_filter(wanted, 2 * reach + 1))
-        stray, size, middle = (
-            self.stray.design.sources,
-            bulk.design.limits.shape[1],
-            np.array(lattice.shape) / 2,
-        )
-        rows = np.concatenate([np.stack(used, axis=1), (stray.x - lattice.origin) * unit]) - middle
-        weight, means, noise = grid[used][:, 0], grid[used][:, 1:] / grid[used][:, :1], None
-        if self.extra == "variance":
-            noise = np.append(
-                means[:, -1], np.ones_like(stray.weight) if stray.noise is None else stray.noise
-            )
-        y, weight = np.concatenate([means[:, :responses], stray.y]), np.append(weight, stray.weight)
-        design = replace(bulk.design, sources=Sources(rows, rows[:, :size], y, weight, None, noise))
-        design = replace(design, limits=np.stack([-middle, middle])[:, :size])
-        # On its own scale a lattice needs few digits, and float32 is several times faster.
-        dtype = np.float32 if bulk.tolerance >= 5e-4 and design.degree <= 1 else grid.dtype
-        design, window, at = jax.tree.map(
-            lambda a: a.astype(dtype), (design, window, np.argwhere(wanted) - middle)
-        )
-        # One padded size serves most levels, and so one compilation.
-        design = arranged(
-            design,
-            spatial_order(design.sources.x, None, COMMON_SIZE * (1 if len(rows) <= COMMON_SIZE else 4)),
-        )
-        fit = fit_tiled(design, Points(at, at[:, :size]), np.ones(len(at), bool), window, self.extra)
-        forms = np.column_stack(jax.tree.leaves((fit.leverage, fit.variance)))
-        sound = (fit.status == Status.OK) & (fit.rank == term_count(design)) & (forms > 0).all(1)
-        fields[wanted] = np.where(
-            sound[:, None], np.column_stack([fit.estimate, np.log(abs(forms) + ~sound[:, None])]), np.nan
-        )
-        return fields
-
-
-def _in_units(window: Window, radii: Array, unit: np.ndarray) -> Window:
-    """For coordinates that have been multiplied by `unit`, with a bandwidth per node if there are radii."""
-    if window.whitening is not None:
-        return Window(window.precision, window.whitening / unit[None])
-    return Window(window.precision / unit / (1 if radii is None else radii[:, None]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,10 +17,11 @@ from .._kernels import Weighting
 from .._progress import progress
 from .._staging import Array, column_range, detach, each, finite_rows, namespace, traced
 from .._window import Window
-from .hybrid import Bulk
+from .bulk import Bulk
+from .hybrid import fit_hybrid
 from .nodes import term_count
 from .planned import Plan, fit_planned
-from .sampled import Sampled, sampled
+from .sampled import sampled
 from .target import Fit, Points, Status
 from .tiled import fit_tiled
 
@@ -86,13 +87,6 @@ class Smoother:
     def condensed(self) -> Bulk:
         """`bulk`, for fits that leave no row out."""
         return self.bulk if len(self.bulk.x) <= ALWAYS_EXACT or traced(self.data) else self.bulk.condensed
-
-    def sampled(self, window: Window, extra: str | None) -> Sampled | None:
-        """The fit at the nodes of a lattice, for a span or a likelihood. The last one is kept."""
-        key = extra, window.span, *(array.tobytes() for array in jax.tree.leaves(window))
-        if (kept := vars(self).get("_sampled", (None, None)))[0] != key:
-            kept = vars(self)["_sampled"] = key, sampled(self.condensed, window, self.origin.x, extra)
-        return kept[1]
 
     def response(self, column: Array) -> "Smoother":
         """The same smoother for one column of y."""
@@ -216,7 +210,7 @@ def evaluate(
             smoother, np.where(known[:, None], given, 0), points, known, window, extra, passing
         )
     elif smoother.large and window.precision.ndim == 1:
-        fit = smoother.condensed.fit(points, known, window, extra, passing)
+        fit = fit_hybrid(smoother.condensed, points, known, window, extra, passing)
     else:
         fit = _exactly(smoother, points, known, window, extra)
     usable = smoother.valid & window.usable()
@@ -246,7 +240,8 @@ def _fit_sampled(
 
     surface = None
     if smoother.large and not passing and window.precision.ndim == 1 and points.slopes is None:
-        surface = None if extra == "coefficients" else smoother.sampled(window, extra)
+        make = partial(sampled, smoother.condensed, window, smoother.origin.x, extra)
+        surface = None if extra == "coefficients" else smoother.condensed.kept(make, window, extra)
     if surface is None:
         at = window.at(given, points.slopes is not None).astype(smoother.dtype)
         return _exactly(smoother, points, known, at, extra)

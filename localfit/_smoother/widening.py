@@ -35,7 +35,11 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
     of_one = 1 / weights[weights > 0].mean()
 
     def steady(_: np.ndarray, trial: Fit, widest: Fit) -> np.ndarray:
-        return trial.variance <= np.maximum(of_one, 4 * np.asarray(widest.variance))
+        # A variance far below the leverage is rounding noise: the sums of K² have lost the rows that decide.
+        least = 10 * np.finfo(smoother.dtype).eps ** 0.5 * trial.leverage
+        return (trial.variance >= least) & (
+            trial.variance <= np.maximum(of_one, 4 * np.asarray(widest.variance))
+        )
 
     for index, factor, found in widened(
         smoother, points, window, np.flatnonzero(failed), terms, _FACTORS, steady

@@ -8,7 +8,7 @@ import scipy
 
 from .._inference.limits import Inference, Limits, Request
 from .._inference.linear import Correction, LinearSmoother, TooFew
-from .._inputs.limits import MOST_TERMS
+from .._limits import MOST_TERMS
 from .._smoother.target import Points
 from .._window import Window
 from .partial import PartialFit

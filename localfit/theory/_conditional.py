@@ -13,9 +13,9 @@ from jax.typing import ArrayLike
 from .._inputs.arrays import check_values, float_type, numbers, shaped_data, shaped_targets
 from .._inputs.bandwidth import checked_window
 from .._inputs.kernel import KernelLike, checked_kernel
-from .._inputs.limits import check_results
 from .._inputs.terms import Basis, basis_values, check_terms, target_points
 from .._kernels import Weighting
+from .._limits import check_results
 from .._smoother.equivalent import itself, summaries
 from .._smoother.target import Points
 from .._staging import Array, traced

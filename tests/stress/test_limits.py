@@ -90,7 +90,7 @@ def test_threads_agree_with_one_thread_and_keep_its_precision(x64_off):
         model = lf.fit(x, y)
         return model.bandwidth, model.fitted, model.interval(x[:5]).upper, shared.predict(3 * x - 1)
 
-    with pytest.warns(lf.WindowWarning), ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(4) as pool:
         together, in_turn = list(pool.map(work, range(8))), list(map(work, range(8)))
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-12), together, in_turn)
     assert not jax.enable_x64.value

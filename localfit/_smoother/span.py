@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ._engine.neighbours import kth_nearest
-from ._engine.planning import sample
-from ._kernels import Weighting
-from ._window import Window
+from .._engine.neighbours import kth_nearest
+from .._engine.planning import sample
+from .._kernels import Weighting
+from .._window import Window
 
 _TIED = 1e-9
 """The radius where all the neighbours lie at the target, in units of the columns' spread."""
@@ -22,7 +22,8 @@ class Span:
 
     def __init__(self, x: np.ndarray, share: float, like: "Span | None" = None) -> None:
         """`like` is a span of the same rows, whose scaling is reused."""
-        self.x, self.share, self.scale = x, share, like.scale if like else _trimmed_deviation(x)
+        self.x, self.share = x, share
+        self.scale: np.ndarray = like.scale if like else _trimmed_deviation(x)
         self.count = min(max(math.floor(len(x) * share + 1e-5), 1), len(x))
         self._origin = np.median(x[:: max(len(x) // 128, 1)], axis=0)
         self._recent = list[tuple[np.ndarray, np.ndarray]]()

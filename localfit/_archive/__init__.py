@@ -1,0 +1,1 @@
+"""A fit as plain values, and those values as a file."""
