@@ -10,7 +10,7 @@ import numpy as np
 import localfit as lf
 from localfit._paper import draw, surface
 
-from .timing import PEAK_MEGABYTES, in_new_process, in_r, report, run, warm
+from .timing import in_new_process, in_r, report, run, warm
 
 jax.config.update("jax_enable_x64", True)
 
@@ -75,10 +75,10 @@ def gradient() -> None:
     step = np.array([1e-6, 0])
     difference = (both(h + step)[0] - both(h - step)[0]) / 2e-6
     _, memory = in_new_process(
-        "import jax, numpy as np, localfit as lf; from localfit._paper import draw;"
+        "from benchmarks.timing import peak_megabytes; import jax, numpy as np, localfit as lf; from localfit._paper import draw;"
         " jax.config.update('jax_enable_x64', True); x, y = draw(0, 20_000);"
         " both = jax.jit(jax.value_and_grad(lambda h: lf.cv_error(x, y, h)));"
-        f" jax.block_until_ready(both(np.full(2, 0.02))); print({PEAK_MEGABYTES})"
+        " jax.block_until_ready(both(np.full(2, 0.02))); print(peak_megabytes())"
     )
     buffers = both.lower(h).compile().memory_analysis().temp_size_in_bytes / 2**20
     error = f"{abs(slope[0] / difference - 1):.0e} from differences;"

@@ -12,7 +12,7 @@ import numpy as np
 import localfit as lf
 from localfit._paper import draw, surface
 
-from .timing import PEAK_MEGABYTES, in_new_process, in_r, once, report, run, warm
+from .timing import in_new_process, in_r, once, report, run, warm
 
 SPANS = {10**4: 0.012, 10**5: 0.006, 10**6: 0.002}
 """About the best for fastloess on the paper's surface."""
@@ -157,9 +157,9 @@ def data_sets() -> None:
 
 def ten_million() -> None:
     _, printed = in_new_process(
-        "import localfit as lf; from localfit._paper import draw, surface; from benchmarks.timing import warm;"
+        "import localfit as lf; from localfit._paper import draw, surface; from benchmarks.timing import peak_megabytes, warm;"
         " x, y = draw(0, 10**7); seconds, fit = warm(lambda: lf.fit(x, y).predict(x));"
-        f" print(seconds, {PEAK_MEGABYTES}, lf.rse(fit, surface(x)))"
+        " print(seconds, peak_megabytes(), lf.rse(fit, surface(x)))"
     )
     ours, memory, error = map(float, printed.split())
     smaller = warm(partial(_ours, *draw(0, 10**6)))[0]

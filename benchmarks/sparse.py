@@ -24,7 +24,7 @@ from localfit._sparse.partial import PartialFit
 from localfit._sparse.structure import Structure
 
 from .sparse_cases import CASES, DEVELOPED, LINEAR, Case
-from .timing import PEAK_MEGABYTES, in_new_process, warm
+from .timing import in_new_process, warm
 
 _PILOT = 999
 
@@ -213,7 +213,7 @@ def speed(_: argparse.Namespace) -> None:
     seconds, printed = in_new_process(
         "import localfit as lf; from benchmarks.sparse_cases import FRIEDMAN\n"
         "model = lf.bid(*FRIEDMAN._replace(rows=100_000, columns=50).draw(0)[:2]); model.fitted\n"
-        f"print(model.nonlinear, model.linear, round({PEAK_MEGABYTES}), 'MB')"
+        "print(model.nonlinear, model.linear, round(peak_megabytes()), 'MB')"
     )
     print(f"Friedman, n = 100,000, d = 50, in a new process: {seconds:.0f} s; {printed}")
 

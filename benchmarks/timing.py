@@ -49,8 +49,9 @@ def in_new_process(code: str) -> tuple[float, str]:
     )
 
 
-PEAK_MEGABYTES = "int([l for l in open('/proc/self/status') if 'VmHWM' in l][0].split()[1]) / 1024"
-"""An expression for the most memory that the process has held, on Linux."""
+def peak_megabytes() -> float:
+    """The most memory that this process has held, on Linux."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def in_r(library: str, call: str, x: np.ndarray, y: np.ndarray, runs: int = 3) -> tuple[float, np.ndarray]:

@@ -11,6 +11,7 @@ import matplotlib
 import localfit as lf
 
 from ..timing import brief, once
+from . import growth
 from .data import Data
 from .jobs import Call, jobs, plain
 
@@ -49,8 +50,11 @@ def main() -> None:
         ratio = theirs / next(filter(None, times))
         print(f"| {label} | {' | '.join(cells)} | {name} {theirs:.2g} | {ratio:.2g}× |", flush=True)
         gaps += [(ratio, label, name)] * (len(job.data.x) >= 20_000 and job.peer is not None and ratio < 1)
-    for ratio, label, name in sorted(gaps):
-        print(f"\n{1 / ratio:.1f} times slower than {name}: {label}", end="")
+    print(
+        *(f"\n{1 / ratio:.1f} times slower than {name}: {label}" for ratio, label, name in sorted(gaps)), "\n"
+    )
+    if re.search(arguments.pattern, "growth"):
+        growth.main()
 
 
 if __name__ == "__main__":

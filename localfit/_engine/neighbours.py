@@ -15,6 +15,9 @@ from .._staging import in_threads
 _PAIRS = 50_000
 """Fewer than this are scanned faster than they are split."""
 
+_SHORT = 512
+"""NumPy sorts this many values faster than it selects from them."""
+
 _LISTED = 128
 """Up to this many neighbours, a tree that lists them all is faster."""
 
@@ -78,15 +81,17 @@ def _on_line(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
 
 
 def _place(squares: np.ndarray, rank: int) -> np.ndarray:
-    """Where each row has its entry of this rank. Float32 finds it in half the time, unless that makes a tie."""
+    """Where each row has its entry of this rank. Float32 finds it in half the time, unless it ties unequal ones."""
     with np.errstate(over="ignore"):
         rounded = squares.astype(np.float32)
-    found = rounded == np.partition(rounded, rank, axis=1)[:, rank, None]
-    return (
-        found.argmax(1)
-        if np.count_nonzero(found) == len(found)
-        else squares.argpartition(rank, axis=1)[:, rank]
-    )
+    ordered = np.sort(rounded) if rounded.shape[1] <= _SHORT else np.partition(rounded, rank)
+    found = rounded == ordered[:, rank, None]
+    places = found.argmax(1)
+    if np.count_nonzero(found) > len(found):
+        row, column = np.divmod(np.flatnonzero(found), found.shape[1])
+        unequal = np.unique(row[~np.isclose(squares[row, column], squares[row, places[row]], 1e-13, 0)])
+        places[unequal] = squares[unequal].argpartition(rank)[:, rank]
+    return places
 
 
 def _halved(count: int, rounds: int) -> list[int]:

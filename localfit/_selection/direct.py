@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import scipy
 
 from .. import _monomials as monomials
 from .._engine.planning import sample
@@ -71,8 +72,8 @@ def cross_validate(smoother: Smoother, scoring: Scoring, rows: Points, window: W
 
 
 def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) -> Selection:
-    """Scan from wide to narrow, then look closer. The result's `bandwidth` and `path` hold spans."""
-    scorer, design = Scorer(smoother, scoring, rows, LEAST_SCORED), smoother.data
+    """Scan the spans, then look closer. The result's `bandwidth` and `path` hold spans."""
+    scorer, design = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED), smoother.data
     fewest = (monomials.count(design.sources.basis.shape[1], design.degree) + 2) / len(span.x)
 
     @cache
@@ -82,17 +83,18 @@ def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) 
     def spanned(point: np.ndarray) -> np.ndarray:
         return score(round(np.exp(point[0]) * len(span.x)))
 
-    small, widest = len(span.x) <= 1024, np.log(4.0)
+    small, ends = len(span.x) <= 1024, (min(np.log(fewest), 0), np.log(4.0))
     step = 0.15 if small else 0.7
+    points = np.array([ends[1], *np.arange(0, ends[0] - 1e-9, -step)])[:, None]
     with progress("selecting a span", "trials"):
-        points, losses = [], list[float]()
-        for point in [widest, *np.arange(0, np.log(fewest) - 1e-9, -step)]:
-            points.append(point)
-            losses.append(mean_log(spanned(np.array([point]))))
-            if not small and len(losses) > 2 and min(losses[-2:]) > min(losses) + 0.003:
-                break
-        start = np.array([points[np.argmin(losses)]])
-        path = _descend(spanned, start, (min(np.log(fewest), 0), widest), step / 2, 0.01 if small else 0.15)
+        # On larger data the scan goes either way from a likely span, for as long as the score might recover.
+        losses, middle = np.full(len(points), np.inf), int(abs(points + 0.4 * np.log(len(span.x))).argmin())
+        for run in range(middle, len(points)), range(middle, -1, -1):
+            for count, i in enumerate(run):
+                losses[i] = mean_log(spanned(points[i]))
+                if not small and count and min(losses[i], losses[run[count - 1]]) > losses.min() + 0.003:
+                    break
+        path = _descend(spanned, points[losses.argmin()], ends, step / 2, 0.01 if small else 0.15)
     return _reported(
         np.round(np.exp(path) * len(span.x))[:, 0] / len(span.x), [spanned(point) for point in path]
     )
@@ -108,7 +110,7 @@ def select_likelihood(smoother: Smoother, scoring: Scoring, rows: Points, search
         select(part, scoring, search).bandwidth, 2 * np.ptp(x, axis=0) + (np.ptp(x, axis=0) == 0)
     )
     start = start.astype(float) * (len(some) / len(x)) ** (1 / (x.shape[1] + 4))
-    scorer = Scorer(smoother, scoring, rows, LEAST_SCORED)
+    scorer = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED)
 
     def bandwidth(point: np.ndarray) -> np.ndarray:
         return np.clip(start * np.exp(point), *search.bounds)
@@ -117,6 +119,18 @@ def select_likelihood(smoother: Smoother, scoring: Scoring, rows: Points, search
     with progress("selecting a bandwidth", "trials"):
         path = _descend(lambda point: score(*bandwidth(point)), np.zeros(len(start)), (-3, 3), 0.3, 0.1)
     return _reported(bandwidth(path), [score(*bandwidth(point)) for point in path])
+
+
+def _lenient(smoother: Smoother) -> Smoother:
+    """A score adds the squares of the lattice's errors to those of the residuals, so it can bear larger ones."""
+    if not smoother.large:
+        return smoother
+    x, y = (sample(array, 4096) for array in (smoother.bulk.x, smoother.data.sources.y))
+    x = x / np.maximum(x.std(0), 1e-30)
+    nearest = scipy.spatial.KDTree(x).query(x, [2])[1]
+    noise = np.median(abs(y - y[nearest[:, 0] % len(y)]), axis=0) / np.maximum(smoother.bulk.scale, 1e-30)
+    tolerance = max(smoother.engine.tolerance, 0.02 if smoother.data.family else min(noise.min() / 10, 0.02))
+    return replace(smoother, engine=smoother.engine._replace(tolerance=tolerance))
 
 
 def mean_log(scores: np.ndarray) -> float:

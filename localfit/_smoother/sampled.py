@@ -86,10 +86,10 @@ def sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -
         pyramid = [Level(lattice, grids[0][..., 0] != 0)]
     else:
         pyramid = _span_levels(bulk, window.span, lattice, origin)
-    if (
-        not bulk.forced
-        and sum(np.count_nonzero(level.wanted) for level in pyramid) > 0.75 * len(bulk.x) + 1024
-    ):
+    most = (0.75 if window.span is None else 3) * len(
+        bulk.x
+    ) + 1024  # A row would cost a search for neighbours too.
+    if not bulk.forced and sum(np.count_nonzero(level.wanted) for level in pyramid) > most:
         return None
     for _ in pyramid:
         grids.append(coarsen(grids[-1]))

@@ -1,6 +1,7 @@
 """Fits at the nodes of a lattice by the exact engine, with those nodes standing in for the rows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -35,9 +36,10 @@ class StandIns(NamedTuple):
 
     def checked(self, level: Level, grid: np.ndarray, coarser: np.ndarray) -> np.ndarray:
         """At the nodes: the fields, their error, what roughness may add to it, and for a span `Sampled.radius`."""
-        (lattice, wanted, _, logs, roughness), bulk, responses = level, self.bulk, len(self.bulk.scale)
+        lattice, wanted, logs, bulk = level.lattice, level.wanted, level.logs, self.bulk
+        responses = len(bulk.scale)
         around = coarsen(wanted[..., None] * np.pi)[..., 0] != 0
-        fine_logs = None if logs is None else refine(logs, lattice.shape)
+        fine_logs = jax.tree.map(partial(refine, shape=lattice.shape), logs)
         fine, coarse = (
             self.fields(lattice, grid, wanted, fine_logs),
             self.fields(lattice.coarser, coarser, around, logs),
@@ -54,7 +56,7 @@ class StandIns(NamedTuple):
             nudged = self.fields(lattice.coarser, coarser, around, logs + NUDGE)
             slopes = refine((nudged - coarse) / NUDGE, lattice.shape)[wanted]
             rough, radius = (
-                3 * refine(roughness, lattice.shape)[wanted] * slopes,
+                3 * refine(level.roughness, lattice.shape)[wanted] * slopes,
                 [fine_logs[wanted], slopes[:, :responses]],
             )
         # The derivative is itself known only roughly.

@@ -14,7 +14,7 @@ from .working import Blocks, Problem, Solved, Working
 
 IRRELEVANT, LINEAR, NONLINEAR = range(3)
 
-_MOST_TERMS = 600
+_LARGE, _MOST_TERMS = 300, 600
 _LONGEST_SPLIT = 6
 _REFINING = math.log(100)
 """−log p for a change that only helps the working model to follow what is known to be there."""
@@ -74,13 +74,17 @@ class RoleSearch:
         self.solved = Solved(self.problem, frozenset())
         self._seen, self._split = {self.solved.working.blocks}, set[Blocks]()
         while True:
-            model = self.solved.working
+            model = before = self.solved.working
             while larger := self._grown(model, False) or self._grown(model, True):
                 model = larger
             if model is not self.solved.working:
                 self.solved = Solved(self.problem, model.blocks)
             self._prune()
-            if self.solved.working.blocks == model.blocks and not self._simplify():
+            after = self.solved.working
+            # Where much fine structure is real, large blocks could replace each other for long, to no effect.
+            stalled = model.span.shape[1] > _LARGE and roles_in(after.blocks) == roles_in(before.blocks)
+            stalled &= after.variance > 0.99 * before.variance
+            if (stalled or after.blocks == model.blocks) and not self._simplify():
                 return
 
     def _prune(self) -> None:

@@ -15,13 +15,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::localfit.WindowWarning")
     ("design", "options"),
     [
         ("uniform", {}),
-        ("normal", {}),
         ("outlying", {}),
         ("uniform", {"bandwidth": "gcv"}),
         ("uniform", {"folds": 3}),
         ("uniform", {"basis": lambda x: jnp.sin(9 * x)}),
     ],
-    ids=["uniform", "normal", "outlying", "gcv", "folds", "basis"],
+    ids=["uniform", "outlying", "gcv", "folds", "basis"],
 )
 def test_the_score_is_that_of_the_exact_search(design, options):
     x, y = designs.sample(design, 5500, 1)
@@ -29,6 +28,13 @@ def test_the_score_is_that_of_the_exact_search(design, options):
     assert model.selection.converged
     assert model.cv_error <= 1.002 * exact.cv_error
     assert len(model.selection.path) == model.selection.steps + 1
+
+
+def test_a_few_rows_in_thin_tails_do_not_drag_the_bandwidth():
+    x, y = designs.sample("normal", 5500, 1)
+    truth = np.sin(9 * x[:, 0]) + (x[:, 0] > 0.3)
+    errors = [lf.rse(lf.fit(x, y, h).fitted, truth) for h in ["cv", *np.geomspace(0.003, 0.02, 6)]]
+    assert errors[0] <= 1.05 * min(errors)
 
 
 @pytest.mark.slow

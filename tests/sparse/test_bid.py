@@ -140,7 +140,7 @@ def test_what_it_cannot_do_is_refused(model):
         lf.bid(X, X)
     with pytest.raises(ValueError, match="at least 20 rows"):
         lf.bid(X[:5], Y[:5])
-    with pytest.raises(ValueError, match="2,000 columns"):
+    with pytest.raises(ValueError, match="2,001 columns; the limit is 2,000"):
         lf.bid(np.zeros((30, 2001)), Y[:30])
     with pytest.raises(ValueError, match="no intervals for its gradient"):
         model.interval(NEW[:2], gradient=True)
