@@ -75,7 +75,8 @@ def gradient() -> None:
     step = np.array([1e-6, 0])
     difference = (both(h + step)[0] - both(h - step)[0]) / 2e-6
     _, memory = in_new_process(
-        "from benchmarks.timing import peak_megabytes; import jax, numpy as np, localfit as lf; from localfit._paper import draw;"
+        "from benchmarks.timing import peak_megabytes;"
+        " import jax, numpy as np, localfit as lf; from localfit._paper import draw;"
         " jax.config.update('jax_enable_x64', True); x, y = draw(0, 20_000);"
         " both = jax.jit(jax.value_and_grad(lambda h: lf.cv_error(x, y, h)));"
         " jax.block_until_ready(both(np.full(2, 0.02))); print(peak_megabytes())"

@@ -157,7 +157,8 @@ def data_sets() -> None:
 
 def ten_million() -> None:
     _, printed = in_new_process(
-        "import localfit as lf; from localfit._paper import draw, surface; from benchmarks.timing import peak_megabytes, warm;"
+        "import localfit as lf; from localfit._paper import draw, surface;"
+        " from benchmarks.timing import peak_megabytes, warm;"
         " x, y = draw(0, 10**7); seconds, fit = warm(lambda: lf.fit(x, y).predict(x));"
         " print(seconds, peak_megabytes(), lf.rse(fit, surface(x)))"
     )

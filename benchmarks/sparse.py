@@ -211,6 +211,7 @@ def speed(_: argparse.Namespace) -> None:
         lines.append([name, f"{first:.1f} s", f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.2f}"])
     show(["n = 1,000, d = 20", "first call", "warm", "default forest", "ratio"], *lines)
     seconds, printed = in_new_process(
+        "from benchmarks.timing import peak_megabytes\n"
         "import localfit as lf; from benchmarks.sparse_cases import FRIEDMAN\n"
         "model = lf.bid(*FRIEDMAN._replace(rows=100_000, columns=50).draw(0)[:2]); model.fitted\n"
         "print(model.nonlinear, model.linear, round(peak_megabytes()), 'MB')"

@@ -10,6 +10,9 @@ MOST_STEPS = 100_000
 MOST_VALUES = 2 * 10**9
 """In any one array: 16 GB in float64."""
 
+MOST_SEARCHED = 10**8
+"""Values of X for `bid` and `rodeo`, which hold several functions of each."""
+
 
 def check_size(name: str, *shape: int, remedy: str = "Fit a sample of the rows") -> None:
     """Refuse an array of this shape if it is past the limit."""

@@ -22,13 +22,13 @@ def _plain_fit(data: Data) -> tuple[str, float]:
     return "our plain fit", brief(lambda: plain(data).fitted)
 
 
-def _first_and_warm(call: Call | None, cold: bool) -> tuple[str, float | None]:
+def _first_and_warm(call: Call | None, cold: bool, warmed: bool = False) -> tuple[str, float | None]:
     """The first call compiles all that it needs, as in a new process."""
     if call is None:
         return "", None
     if cold:
         jax.clear_caches()
-    first, seconds = once(call)[0], brief(call)
+    first, seconds = 0 if warmed else once(call)[0], brief(call)
     return f"{first:.1f} / " * cold + f"{seconds:.2g}", seconds
 
 
@@ -45,7 +45,9 @@ def main() -> None:
             continue
         timed = partial(_first_and_warm, cold=not arguments.warm)
         # The wrapper compiles what the model has just compiled.
-        cells, times = zip(timed(job.model), timed(job.sklearn, cold=False), timed(job.pure), strict=True)
+        cells, times = zip(
+            timed(job.model), timed(job.sklearn, cold=False, warmed=True), timed(job.pure), strict=True
+        )
         name, theirs = (job.peer or _plain_fit)(job.data)
         ratio = theirs / next(filter(None, times))
         print(f"| {label} | {' | '.join(cells)} | {name} {theirs:.2g} | {ratio:.2g}× |", flush=True)

@@ -40,9 +40,8 @@ def rows() -> None:
             json.loads(in_new_process(f"from {__name__} import measure; {call}")[1]) for call in calls
         )
         cells = [f"{seconds:.2g} s, {memory:,.0f} MB" for seconds, memory in (few, many)]
-        print(
-            f"| {name}, {design}, d = {columns} | {' | '.join(cells)} | {many[0] / few[0]:.1f}× | {many[1] / few[1]:.1f}× |"
-        )
+        cells += [f"{more / less:.1f}×" for less, more in zip(few, many, strict=True)]
+        print(f"| {name}, {design}, d = {columns} | {' | '.join(cells)} |")
 
 
 def fits() -> None:

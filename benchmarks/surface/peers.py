@@ -29,7 +29,8 @@ def fit(data: Data) -> Timed:
     timed = [loess()(data)]
     if data.x.shape[1] == 1:
         nodes = max(401, round(np.ptp(data.x) / data.bandwidth[0]))  # It refuses a much coarser grid.
-        call = f"f <- locpoly(x, y, bandwidth = {data.bandwidth[0]}, gridsize = {nodes}); approx(f$x, f$y, x, rule = 2)$y"
+        call = f"f <- locpoly(x, y, bandwidth = {data.bandwidth[0]}, gridsize = {nodes});"
+        call += " approx(f$x, f$y, x, rule = 2)$y"
         timed.append(("R locpoly", in_r("KernSmooth", call, data.x, data.y)[0]))
     return min(timed, key=lambda each: each[1])
 

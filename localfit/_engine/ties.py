@@ -21,7 +21,9 @@ def repeats(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     places = np.unique(_keys(list(arrays)), return_inverse=True)[1]
     first = np.empty(places.max() + 1, np.intp)
     first[places[::-1]] = np.arange(rows)[::-1]
-    if len(first) > 0.8 * rows or not all(np.array_equal(a, a.take(first[places], 0)) for a in arrays):
+    if len(first) > 0.8 * rows or not all(
+        np.array_equal(a, a.take(first[places], 0), equal_nan=True) for a in arrays
+    ):
         return None
     return first, places
 

@@ -68,6 +68,8 @@ def tile_shape(sources: int, targets: int, scattered: bool = False) -> tuple[int
     """The sources and the targets in a tile, for counts that are bucket sizes, or few enough for one tile."""
     sizes = tile_sizes()
     shape = sizes.fine if FEW_ROWS < sources <= sizes.fine_rows else (sizes.sources, sizes.targets)
+    if sources == bucket(0) and sizes is CPU:
+        shape = sizes.targets, sizes.targets  # Most small data sets then skip half of their padding.
     return _dividing(sources, shape[0]), _dividing(targets, sizes.scattered if scattered else shape[1])
 
 

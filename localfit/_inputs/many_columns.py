@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from .._limits import MOST_SEARCHED
 from .._staging import staged
 from .sample import Sample, read_sample
 
 FEWEST_ROWS = 20
-MOST_VALUES = 10**8
 
 
 def read_many_columns(caller: str, X: Any, y: Any, weights: Any, missing: str) -> Sample:
@@ -24,8 +24,8 @@ def read_many_columns(caller: str, X: Any, y: Any, weights: Any, missing: str) -
         )
     if rows < FEWEST_ROWS:
         raise ValueError(f"lf.{caller} needs at least {FEWEST_ROWS} rows, got {rows}")
-    if rows * columns > MOST_VALUES:
+    if rows * columns > MOST_SEARCHED:
         raise ValueError(
-            f"X has {rows:,} rows and {columns:,} columns; the limit of lf.{caller} is {MOST_VALUES:,} values"
+            f"X has {rows:,} rows and {columns:,} columns; the limit of lf.{caller} is {MOST_SEARCHED:,} values"
         )
     return sample

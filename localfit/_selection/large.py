@@ -94,18 +94,10 @@ class _Run:
         self.clean = False  # whether the residuals have proved too small for a lattice to score
 
     def starts(self) -> list[np.ndarray]:
-        """One or two points to descend from."""
-        rows, columns = self.bulk.x.shape
-        ratio = gaussian_ratio(self.kernel, columns)
+        """A few points to descend from."""
         if not self.gridded:
-            some = planning.sample(self.rows, SUBSAMPLE)
-            problem, scales = self._alone(some), survey(self.bulk.x[some], self.weight[some])
-            effort = effort_for(len(some))
-            seen = scan(problem, scales._replace(width=self.width), self.box, effort)
-            best = starts(problem, seen, self.width, self.box, effort)[0][0]
-            best = self._descend_within([problem], best, self.box).point
-            return [self.box.clip(best + np.log(len(some) / rows) / (columns + 4) * (best < ratio - 0.5))]
-
+            return [self._sampled_start()]
+        rows, ratio = len(self.bulk.x), gaussian_ratio(self.kernel, len(self.width))
         # A Gaussian stands in for any kernel here, as it needs the fewest nodes.
         lattice = self._first_lattice()
         self._spread(lattice)
@@ -118,7 +110,24 @@ class _Run:
         box = Box(self.box.low - ratio, self.box.high - ratio)
         finest = np.log(1.5 * lattice.spacing / self.width)
         best = _best_on_lines(partial(self._losses, [part]), box.clip(0 * finest), box.clip(finest), 9)[0]
-        return [self.box.clip(point + ratio) for point in [best, *self._finer_start(best, finest, box)]]
+        found = [self.box.clip(point + ratio) for point in [best, *self._finer_start(best, finest, box)]]
+        # A far cluster, such as a code for missing values, can leave most rows in a cell or two.
+        middle = np.ptp(np.quantile(planning.sample(self.bulk.x, 2048), [0.1, 0.9], axis=0), axis=0)
+        return (
+            [*found, self._sampled_start()]
+            if ((middle > 0) & (middle < 5 * lattice.spacing)).any()
+            else found
+        )
+
+    def _sampled_start(self) -> np.ndarray:
+        """The best bandwidth for a sample by itself, narrowed for the number of rows."""
+        (rows, columns), some = self.bulk.x.shape, planning.sample(self.rows, SUBSAMPLE)
+        problem, effort = self._alone(some), effort_for(len(some))
+        scales = survey(self.bulk.x[some], self.weight[some])._replace(width=self.width)
+        best = starts(problem, scan(problem, scales, self.box, effort), self.width, self.box, effort)[0][0]
+        best = self._descend_within([problem], best, self.box).point
+        narrowed = best < gaussian_ratio(self.kernel, columns) - 0.5
+        return self.box.clip(best + np.log(len(some) / rows) / (columns + 4) * narrowed)
 
     def _past_failures(self, point: np.ndarray, parts: Parts, region: Box) -> np.ndarray:
         """The best of ever wider bandwidths. Thin rows make the score jump, which no gradient shows."""

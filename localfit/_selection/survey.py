@@ -41,7 +41,7 @@ def survey(x: Array, weight: Array) -> Survey:
 
 def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.ndarray:
     """These rows of large data, less the few in its thin tails. Their wild errors would drag h far past its best."""
-    origin, some = x[rows[0]], sample(rows, 2 * _SAMPLE)
+    origin = np.median(x[some := sample(rows, 2 * _SAMPLE)], axis=0)
     tree = scipy.spatial.KDTree((x[some] - origin) / width)
     distance = tree.query((x[rows] - origin) / width, [min(3, len(some))], eps=1, workers=-1)[0][:, 0]
     usual, far = np.quantile(distance, [0.9, 1 - _THINNEST])

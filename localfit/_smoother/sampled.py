@@ -124,6 +124,13 @@ def _lattice(bulk: Bulk, window: Window) -> Lattice | None:
         in_window = (2, np.pi, 4.2)[columns - 1] * (nodes * window.precision[0] * span.scale[0]) ** columns
         if not bulk.forced and span.count < 3 * in_window:
             return None
+        # The radius has kinks, which the nodes do not show, where a ball reaches another level of a discrete column.
+        steps = [np.diff(np.unique(column)) for column in planning.sample(span.x, 2048).T]
+        if columns > 1 and any(
+            len(step) and np.median(step) > span.least * unit / 6
+            for step, unit in zip(steps, span.scale, strict=True)
+        ):
+            return None
         # A wide window has a large bias, which coarse nodes would misjudge, and it can afford finer ones.
         affordable = min(math.sqrt(_CHEAP_PAIRS * span.share), span.count / 3)
         density = density * np.clip((affordable / in_window) ** (1 / columns), 1, 4)

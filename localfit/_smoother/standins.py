@@ -22,6 +22,9 @@ from .tiled import arranged, fit_tiled, spatial_order
 _SHARE_LEFT = 0.3
 """A safe guess at a fit's error, as a share of its change from the coarser lattice."""
 
+_DEVIATIONS = 3.6
+"""How many times its usual size a radius's roughness is allowed for."""
+
 NUDGE = 0.05
 """The step in a radius's logarithm that shows the fit's derivative in it."""
 
@@ -56,7 +59,7 @@ class StandIns(NamedTuple):
             nudged = self.fields(lattice.coarser, coarser, around, logs + NUDGE)
             slopes = refine((nudged - coarse) / NUDGE, lattice.shape)[wanted]
             rough, radius = (
-                3 * refine(level.roughness, lattice.shape)[wanted] * slopes,
+                _DEVIATIONS * refine(level.roughness, lattice.shape)[wanted] * slopes,
                 [fine_logs[wanted], slopes[:, :responses]],
             )
         # The derivative is itself known only roughly.

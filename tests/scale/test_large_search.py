@@ -72,3 +72,10 @@ def test_data_without_noise_is_not_scored_by_the_lattice():
 def test_one_constant_column_leaves_no_row_for_the_lattice():
     y = np.random.default_rng(0).normal(size=40)
     np.testing.assert_allclose(lf.fit(np.ones(40), y, method="lattice").fitted, y.mean())
+
+
+def test_a_cluster_of_codes_for_missing_values_does_not_hide_the_curve():
+    x, y = reference.sample(0, 7000, 1)
+    clean = lf.fit(x, y).bandwidth
+    x[:20] = 9999
+    assert lf.fit(x, y).bandwidth == pytest.approx(clean, rel=0.2)
