@@ -145,7 +145,7 @@ def _shared(data: Data) -> Iterator[Job]:
     yield _span(data, robust=True)
     yield _using("plot and residuals", data, _drawn)
     yield _using("save and load", data, _reloaded)
-    yield Job("RODEO at 32 targets", data, lambda: lf.rodeo(data.x, data.y, data.targets[:32]))
+    yield Job("RODEO at 4 targets", data, lambda: lf.rodeo(data.x, data.y, data.targets[:4]))
 
 
 def _family(name: str, data: Data) -> Job:

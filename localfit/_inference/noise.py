@@ -91,7 +91,7 @@ class Profile:
     def _fit(self, smoother: Smoother, x: np.ndarray, factors: np.ndarray, extra: str | None = None) -> Fit:
         """With each target's 1/h multiplied by its factor. Very many targets repay a lattice, however few the cells."""
         if len(x) <= _MANY_TARGETS or smoother.engine.method == "exact" or x.shape[1] > LATTICE_COLUMNS:
-            return evaluate(smoother, self._points(x), scaled(self.window, factors), extra)
+            return evaluate(smoother, self._points(x), scaled(self.window, factors), extra, passing=True)
         smoother = replace(smoother, engine=smoother.engine._replace(method="lattice", tolerance=5e-3))
         fit = evaluate(smoother, self._points(x), self.window, extra)
         if len(index := np.flatnonzero(factors != 1)):
@@ -212,7 +212,8 @@ def _select(prepare: Prepare, rows: Points, sizes: np.ndarray, mass: np.ndarray,
     smoother, mean = prepare(rows, sizes[:, None], mass, 0, None), np.average(sizes, weights=mass)
 
     def loss(precision: np.ndarray) -> float:
-        fit = evaluate(smoother, rows, Window(precision), "variance")  # As in `Profile.at`: one compilation.
+        # The variance is asked for as in `Profile.at`, which makes one compilation.
+        fit = evaluate(smoother, rows, Window(precision), "variance", passing=True)
         total = mass.max() / fit.leverage
         # One residual of average size joins each window, which would else be empty for an isolated row.
         others = np.maximum(total * fit.estimate[:, 0] - mass * sizes, 0) + mean

@@ -207,7 +207,13 @@ def evaluate(
         fit = fit_planned(smoother.data, smoother.design, smoother.plan, points, known, window, extra)
     elif window.span is not None or (smoother.data.family and smoother.large):
         fit = _fit_sampled(
-            smoother, np.where(known[:, None], given, 0), points, known, window, extra, passing
+            smoother,
+            given if known.all() else np.where(known[:, None], given, 0),
+            points,
+            known,
+            window,
+            extra,
+            passing,
         )
     elif smoother.large and window.precision.ndim == 1:
         fit = fit_hybrid(smoother.condensed, points, known, window, extra, passing)
@@ -247,9 +253,11 @@ def _fit_sampled(
         return _exactly(smoother, points, known, at, extra)
     fit, rough = surface.read(points.x, term_count(smoother.data), extra == "variance")
     if len(index := np.flatnonzero(known & (rough | ~fit.on_lattice))):
-        at = window.at(given[index])
+        at = window
         if window.span is not None:
-            surface.correct(fit, index, points.x[index], window.span.radius(given[index]))
+            radius = window.span.radius(given, index)
+            at = Window(window.precision / radius[:, None])
+            surface.correct(fit, index, points.x[index], radius)
         if len(rest := np.flatnonzero(~fit.on_lattice[index])):
             index, at = index[rest], at.take(rest).astype(smoother.dtype)
             fit.put(index, _exactly(smoother, points.take(index), known[index], at, extra))

@@ -39,14 +39,15 @@ class Span:
         slack = float(np.finfo(dtype).eps) ** 0.6 * (kernel.shape == "uniform")
         return Window((2.5 if kernel.gaussian else 1 - slack) / self.scale, span=self)
 
-    def radius(self, targets: np.ndarray) -> np.ndarray:
-        """In units of `scale`. The last few answers are kept, since each refit asks again."""
-        for before, radius in self._recent:
-            if np.array_equal(before, targets):
-                return radius
-        radius = self._stretched(_offsets(self._rows, self._scaled(targets), self.count))
-        self._recent = [(targets.copy(), radius), *self._recent[:3]]
-        return radius
+    def radius(self, targets: np.ndarray, index: Any = slice(None)) -> np.ndarray:
+        """At some of the targets, in units of `scale`. The last few answers are kept, since each refit asks again."""
+        radius = next((known for before, known in self._recent if np.array_equal(before, targets)), None)
+        if radius is None:
+            radius = np.full(len(targets), np.nan)
+            self._recent = [(targets.copy(), radius), *self._recent[:3]]
+        if len(new := np.arange(len(targets))[index][np.isnan(radius[index])]):
+            radius[new] = self._stretched(_offsets(self._rows, self._scaled(targets[new]), self.count))
+        return radius[index]
 
     def slopes(self, targets: np.ndarray) -> np.ndarray:
         """The gradient of the radius's logarithm."""

@@ -17,7 +17,7 @@ from .bulk import Bulk
 from .nodes import SLACK, term_count
 from .radii import Level
 from .target import Points, Status
-from .tiled import arranged, fit_tiled, spatial_order
+from .tiled import arranged, one_pass, spatial_order
 
 _SHARE_LEFT = 0.3
 """A safe guess at a fit's error, as a share of its change from the coarser lattice."""
@@ -103,9 +103,11 @@ class StandIns(NamedTuple):
             design,
             spatial_order(design.sources.x, None, COMMON_SIZE * (1 if len(rows) <= COMMON_SIZE else 4)),
         )
-        fit = fit_tiled(design, Points(at, at[:, :size]), np.ones(len(at), bool), window, self.extra)
+        fit, unsure = one_pass(
+            design, Points(at, at[:, :size]), np.ones(len(at), bool), window, self.extra, False
+        )
         forms = np.column_stack(jax.tree.leaves((fit.leverage, fit.variance)))
-        sound = (fit.status == Status.OK) & (fit.rank == term_count(design)) & (forms > 0).all(1)
+        sound = ~unsure & (fit.status == Status.OK) & (fit.rank == term_count(design)) & (forms > 0).all(1)
         fields[wanted] = np.where(
             sound[:, None], np.column_stack([fit.estimate, np.log(abs(forms) + ~sound[:, None])]), np.nan
         )

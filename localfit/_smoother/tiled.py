@@ -48,15 +48,24 @@ def _guide(window: Window | None, x: Array) -> Array | None:
     return window.precision.reshape(-1, x.shape[1])[0].astype(x.dtype)
 
 
-def fit_tiled(
-    design: Design, points: Points, live: Array, window: Window, extra: str | None, careful: bool = False
-) -> Fit:
+def fit_tiled(design: Design, points: Points, live: Array, window: Window, extra: str | None) -> Fit:
     """Fit an arranged design at the points that are `live`.
 
-    Unless it is `careful` from the start, that pass is compiled and run only for the targets that need it.
+    Unless this is under a trace, the careful pass is compiled and run only for the targets that need it.
     """
+    careful = staged(design, points, window)
+    fit, unsure = one_pass(design, points, live, window, extra, careful)
+    if not careful and len(index := np.flatnonzero(unsure)):
+        fit.put(index, one_pass(design, points.take(index), live[index], window.take(index), extra, True)[0])
+    return fit
+
+
+def one_pass(
+    design: Design, points: Points, live: Array, window: Window, extra: str | None, careful: bool
+) -> tuple[Fit, Array]:
+    """The fits, and which of them still need the careful pass."""
     count, under_trace = len(live), staged(design, points, window)
-    design, careful = facing(design, count), careful or under_trace
+    design = facing(design, count)
     size, step = (bucket(count),) * 2 if under_trace else _chunking(design, points, window)
     rows = layout(points.x, count + size, design.tile_shape(size)[1], _guide(window, points.x))
     chunks = [
@@ -73,14 +82,9 @@ def fit_tiled(
             parts.append(part)
             advance(len(part[1]))
     xp, inverse = namespace(parts), rows.inverse()
-    fit, unsure = jax.tree.map(
+    return jax.tree.map(
         lambda *pieces: take(xp.concatenate(pieces) if count > step else pieces[0], inverse), *parts
     )
-    if not careful and len(index := np.flatnonzero(unsure)):
-        fit.put(
-            index, fit_tiled(design, points.take(index), live[index], window.take(index), extra, careful=True)
-        )
-    return fit
 
 
 def facing(design: Design, targets: int) -> Design:
