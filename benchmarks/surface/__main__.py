@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import subprocess
 import warnings
 from functools import cache, partial
 
@@ -48,10 +49,13 @@ def main() -> None:
         cells, times = zip(
             timed(job.model), timed(job.sklearn, cold=False, warmed=True), timed(job.pure), strict=True
         )
-        name, theirs = (job.peer or _plain_fit)(job.data)
+        try:
+            name, theirs = (job.peer or _plain_fit)(job.data)
+        except subprocess.CalledProcessError:
+            name, theirs = "R fails; our plain fit", _plain_fit(job.data)[1]
         ratio = theirs / next(filter(None, times))
         print(f"| {label} | {' | '.join(cells)} | {name} {theirs:.2g} | {ratio:.2g}× |", flush=True)
-        gaps += [(ratio, label, name)] * (len(job.data.x) >= 20_000 and job.peer is not None and ratio < 1)
+        gaps += [(ratio, label, name)] * (len(job.data.x) >= 20_000 and "plain" not in name and ratio < 1)
     print(
         *(f"\n{1 / ratio:.1f} times slower than {name}: {label}" for ratio, label, name in sorted(gaps)), "\n"
     )

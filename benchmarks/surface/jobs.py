@@ -177,6 +177,7 @@ def _sized(rows: int) -> Iterator[Job]:
     yield from (
         _family("binomial", two),
         _family("poisson", one),
+        *(_family("binomial", data) for data in others[1:]),
         _categories(rows),
         _theory(three),
         _bid(six),

@@ -52,7 +52,8 @@ def plugin(data: Data) -> Timed:
 
 def likelihood(family: str) -> Peer:
     def timed(data: Data) -> Timed:
-        call = f"""x <- as.matrix(x); predict(locfit.raw(lp(x, h = 2.5, deg = 1), y, family = "{family}",
+        columns = ", ".join(f"x[, {j + 1}]" for j in range(data.x.shape[1]))
+        call = f"""x <- as.matrix(x); predict(locfit.raw(lp({columns}, h = 2.5, deg = 1), y, family = "{family}",
                    kern = "gauss", ev = rbox(cut = 0.8), maxk = 20000), x)"""
         return "R locfit", in_r("locfit", call, data.x / data.bandwidth, data.outcomes(family), runs=0)[0]
 
