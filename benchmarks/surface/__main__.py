@@ -55,7 +55,8 @@ def main() -> None:
             name, theirs = "R fails; our plain fit", _plain_fit(job.data)[1]
         ratio = theirs / next(filter(None, times))
         print(f"| {label} | {' | '.join(cells)} | {name} {theirs:.2g} | {ratio:.2g}× |", flush=True)
-        gaps += [(ratio, label, name)] * (len(job.data.x) >= 20_000 and "plain" not in name and ratio < 1)
+        if len(job.data.x) >= 20_000 and "plain" not in name and ratio < 1:
+            gaps.append((ratio, label, name))
     print(
         *(f"\n{1 / ratio:.1f} times slower than {name}: {label}" for ratio, label, name in sorted(gaps)), "\n"
     )

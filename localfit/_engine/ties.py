@@ -4,21 +4,23 @@ import numpy as np
 
 from .planning import sample
 
+Ties = tuple[np.ndarray, np.ndarray]
+
 _CHEAP = 200_000
 """Up to this many rows, a few repeats in a sample are reason enough to sort them all."""
 
 
-def repeats(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def repeats(*given: np.ndarray) -> Ties | None:
     """The first of each set of rows that are equal in all the arrays, and each row's place among those.
 
     None unless that leaves a fifth fewer rows.
     """
-    rows = len(arrays[0])
+    rows, arrays = len(given[0]), [given[0], *(array for array in given if array is not given[0])]
     some = sample(np.arange(rows), 2048 if rows <= _CHEAP else 256)
     keys = _keys([array[some] for array in arrays])
     if len(np.unique(keys)) > (len(some) - 3 if rows <= _CHEAP else 0.9 * len(some)):
         return None
-    places = np.unique(_keys(list(arrays)), return_inverse=True)[1]
+    places = np.unique(_keys(arrays), return_inverse=True)[1]
     first = np.empty(places.max() + 1, np.intp)
     first[places[::-1]] = np.arange(rows)[::-1]
     if len(first) > 0.8 * rows or not all(

@@ -14,7 +14,7 @@ from .._engine import planning
 from .._engine.exact import Design, Sources
 from .._engine.lattice import Lattice, within
 from .._engine.reach import Cells
-from .._engine.ties import repeats
+from .._engine.ties import Ties, repeats
 from .._engine.tiles import COMMON_SIZE
 from .._kernels import LATTICE_COLUMNS
 from .._staging import Array, column_range, take
@@ -57,12 +57,16 @@ class Bulk:
         return arranged(self.design, self.order)
 
     @cached_property
+    def ties(self) -> Ties | None:
+        return repeats(self.x, self.design.sources.basis)
+
+    @cached_property
     def condensed(self) -> "Bulk":
         """With tied rows merged, which changes no fit. It is of no use for leaving a row out."""
         x, basis, y, weight, _, noise = self.design.sources
-        if (tied := repeats(x) if basis is x else repeats(x, basis)) is None:
+        if self.ties is None:
             return self
-        first, places = tied
+        first, places = self.ties
         total, rows = np.bincount(places, weight), x[first]
         shares = scipy.sparse.csc_array(
             (weight / np.where(total > 0, total, 1)[places], places, np.arange(len(x) + 1))

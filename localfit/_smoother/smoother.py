@@ -192,7 +192,8 @@ def evaluate(
         fit = evaluate(smoother, one, Window(np.zeros(one.x.shape[1])), extra, passing=True)
         return jax.tree.map(lambda array: array[:0], fit)
     if len(points.x) > 2048 and not traced(smoother, points, window) and window.precision.ndim == 1:
-        tied = repeats(points.x) if points.basis is points.x else repeats(*jax.tree.leaves(points))
+        own = points.slopes is None and points.x is points.basis is smoother.data.sources.basis
+        tied = smoother.bulk.ties if own else repeats(*jax.tree.leaves(points))
         if tied is not None:
             return evaluate(smoother, points.take(tied[0]), window, extra, passing=passing).take(tied[1])
     known = finite_rows(points.x)
