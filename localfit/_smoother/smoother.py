@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from .._engine.exact import Design, Sources
 from .._engine.ties import repeats
-from .._engine.tiles import Layout
+from .._engine.tiles import FEW_ROWS, Layout
 from .._families import Family
 from .._kernels import Weighting
 from .._progress import progress
@@ -86,7 +86,7 @@ class Smoother:
     @property
     def condensed(self) -> Bulk:
         """`bulk`, for fits that leave no row out."""
-        return self.bulk if len(self.bulk.x) <= ALWAYS_EXACT or traced(self.data) else self.bulk.condensed
+        return self.bulk if len(self.bulk.x) <= FEW_ROWS // 2 or traced(self.data) else self.bulk.condensed
 
     def response(self, column: Array) -> "Smoother":
         """The same smoother for one column of y."""
