@@ -68,7 +68,10 @@ def _using(feature: str, data: Data, use: Callable[[lf.Model], Any], peer: Any =
 def _fits(data: Data) -> Iterator[Job]:
     h, model, wrapped = data.bandwidth, plain(data), LocalRegression(data.bandwidth).fit(data.x, data.y)
     smooth = _pure(data, lambda x, y, plan: lf.smooth(x, y, x, h, plan=plan))
-    yield _fitting("fit", data, peers.fit, smooth, bandwidth=h)
+    spanned = (
+        len(data.x) < 10**5 or data.x.shape[1] < 3
+    )  # Else no one lattice holds it, and a call takes minutes.
+    yield _fitting("fit", data, peers.fit, smooth if spanned else None, bandwidth=h)
     at = data.targets
     yield Job("predict 1,000", data, lambda: model.predict(at), peers.predict, lambda: wrapped.predict(at))
     if len(data.x) > 10**5:
