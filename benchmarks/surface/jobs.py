@@ -103,7 +103,10 @@ def _interval(kind: str, data: Data) -> Job:
     if kind == "uniform":
         return _using("uniform band", data, lambda model: model.interval(data.targets, kind=kind))
     peer = peers.loess(intervals={"confidence" if kind == "pointwise" else kind: 0.95})
-    return _using(f"{kind} intervals", data, lambda model: model.interval(kind=kind), peer)
+    waited_for = len(data.x) < 10**5  # With a million rows the peer takes many minutes.
+    return _using(
+        f"{kind} intervals", data, lambda model: model.interval(kind=kind), peer if waited_for else None
+    )
 
 
 def _span(data: Data, robust: bool = False, span: float | None = None) -> Job:
