@@ -5,7 +5,7 @@ the spread weights, is summing its interpolant over the rows.
 """
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 import jax
@@ -53,6 +53,9 @@ class Lattice:
     def nodes(self) -> np.ndarray:
         """Shape (nodes, d)."""
         return self.origin + np.indices(self.shape).reshape(len(self.shape), -1).T * self.spacing
+
+    def moved(self, offset: Array) -> "Lattice":
+        return replace(self, origin=self.origin + offset)
 
     def locate(self, x: Array) -> tuple[Array, Array]:
         """The first of each point's four nodes along each axis, and how far it lies past the second.

@@ -136,11 +136,8 @@ class Bulk:
 
     def exact_cost(self, targets: np.ndarray, window: Window, extra: str | None, count: int = 0) -> float:
         """For `count` targets like these, by default just these."""
-        pairs, responses = (
-            planning.pairs_per_target(self.x, targets, self.design.kernel, window),
-            len(self.scale),
-        )
-        sums = sizes(self.design, extra, min(responses, 4))[0] + responses
+        pairs = planning.pairs_per_target(self.x, targets, self.design.kernel, window)
+        sums = sizes(self.design, extra, min(len(self.scale), 4))[0] + len(self.scale)
         return planning.exact_cost(len(self.x), count or len(targets), pairs, sums)
 
     def cost(self, lattice: Lattice, extra: str | None = None) -> float:
@@ -152,7 +149,7 @@ class Bulk:
 
     def own_lattice(self, window: Window, extra: str | None = None, targets: Array = None) -> Lattice | None:
         """The lattice over the rows, unless the exact engine is cheaper for the targets (by default the rows)."""
-        if not self.forced and planning.exact_cost(0, len(self.x), len(self.x), 0) < 1e6 and targets is None:
+        if not self.forced and len(self.x) <= 1024 and targets is None:
             return None
         lattice = self.lattice(window, self.density(window), extra)
         if self.forced and math.isfinite(self.cost(lattice, extra)):
@@ -175,10 +172,7 @@ class Bulk:
 
     def kept(self, make: Callable[[], Any], window: Window, *settings: Hashable) -> Any:
         """What `make` gives for this window and these settings. The last few are kept."""
-        key, kept = (
-            (window.span, *settings, *(array.tobytes() for array in jax.tree.leaves(window))),
-            self._kept,
-        )
-        if key not in kept:
+        key = window.span, *settings, *(array.tobytes() for array in jax.tree.leaves(window))
+        if key not in (kept := self._kept):
             self._kept = kept = dict([*kept.items(), (key, make())][-3:])
         return kept[key]

@@ -27,12 +27,12 @@ class Level(NamedTuple):
     roughness: Array = None  # how far the true log strays from that
 
 
-def levels(span: Span, lattice: Lattice, counts: np.ndarray, stray: np.ndarray, least: float) -> list[Level]:
-    """From fine to coarse. The first lattice is meant for radii from `least`, and each next one for twice that.
+def levels(span: Span, lattice: Lattice, counts: np.ndarray, stray: np.ndarray) -> list[Level]:
+    """From fine to coarse. The first lattice is for radii from the span's least, and each next one for twice that.
 
     `counts` are the rows, spread onto it, and `stray` those that it does not span. All are in the user's units.
     """
-    found = list[Level]()
+    found, least = list[Level](), span.least
     while True:
         coarser = lattice.coarser
         if len(lattice.shape) == 1 or span.share > 0.9:  # Neighbours are then cheap, or the counts level off.

@@ -29,7 +29,10 @@ from .target import Fit
 _NODES = {"gaussian": 3.0, "tricube": 7.5, "triweight": 7.5, "biweight": 9.0}
 """To a bandwidth, at the default tolerance. Other kernels are too rough to gain anything."""
 
-_MOST_NODES, _CHEAP_PAIRS = 2**23, 6e6
+_MOST_NODES = 2**23
+
+_CHEAP_PAIRS = 6e6
+"""Of nodes in one window, over all windows: this many take a few milliseconds."""
 
 
 class Sampled(NamedTuple):
@@ -50,9 +53,8 @@ class Sampled(NamedTuple):
         fields, served, rough = map_chunks(partial(_read, self), x, read_size(len(x)))
         estimate, logs = np.split(fields, [-1 - variance], axis=1)
         forms, status, rank = np.exp(logs.T), np.zeros(len(x), np.int32), np.full(len(x), terms, np.int16)
-        return Fit(
-            estimate.copy(), status, rank, forms[0], forms[1] if variance else None, on_lattice=served
-        ), rough
+        fit = Fit(estimate.copy(), status, rank, forms[0], forms[1] if variance else None, on_lattice=served)
+        return fit, rough
 
     def correct(self, fit: Fit, index: np.ndarray, x: np.ndarray, radius: np.ndarray) -> None:
         """Move some estimates to their own radius; if that is far from the smooth one, they are not served."""
@@ -86,16 +88,14 @@ def sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -
         pyramid = [Level(lattice, grids[0][..., 0] != 0)]
     else:
         pyramid = _span_levels(bulk, window.span, lattice, origin)
-    most = (0.75 if window.span is None else 3) * len(
-        bulk.x
-    ) + 1024  # A row would cost a search for neighbours too.
+    # With a span, a row that is fitted exactly also costs a search for its neighbours.
+    most = (0.75 if window.span is None else 3) * len(bulk.x) + 1024
     if not bulk.forced and sum(np.count_nonzero(level.wanted) for level in pyramid) > most:
         return None
     for _ in pyramid:
         grids.append(coarsen(grids[-1]))
-    nodes = StandIns(
-        bulk, window, extra, bulk.subset(np.flatnonzero(~within(bulk.x, lattice.low, lattice.high)))
-    )
+    stray = bulk.subset(np.flatnonzero(~within(bulk.x, lattice.low, lattice.high))).design.sources
+    nodes = StandIns(bulk, window, extra, stray)
     whole = None
     for level, grid, coarser in reversed(list(zip(pyramid, grids, grids[1:], strict=False))):
         own = nodes.checked(level, grid, coarser)
@@ -122,14 +122,7 @@ def _lattice(bulk: Bulk, window: Window) -> Lattice | None:
     box, density = planning.bulk_of(bulk.x, bulk.extent), window.typical.sharpness * nodes
     if (span := window.span) is not None:
         in_window = (2, np.pi, 4.2)[columns - 1] * (nodes * window.precision[0] * span.scale[0]) ** columns
-        if not bulk.forced and span.count < 3 * in_window:
-            return None
-        # The radius has kinks, which the nodes do not show, where a ball reaches another level of a discrete column.
-        steps = [np.diff(np.unique(column)) for column in planning.sample(span.x, 2048).T]
-        if columns > 1 and any(
-            len(step) and np.median(step) > span.least * unit / 6
-            for step, unit in zip(steps, span.scale, strict=True)
-        ):
+        if (not bulk.forced and span.count < 3 * in_window) or (columns > 1 and _in_steps(span)):
             return None
         # A wide window has a large bias, which coarse nodes would misjudge, and it can afford finer ones.
         affordable = min(math.sqrt(_CHEAP_PAIRS * span.share), span.count / 3)
@@ -138,25 +131,22 @@ def _lattice(bulk: Bulk, window: Window) -> Lattice | None:
     return lattice if math.prod(lattice.shape) <= min(24 * rows + 1024, _MOST_NODES) else None
 
 
+def _in_steps(span: Span) -> bool:
+    """Whether a window holds few levels of some column. The radius then has kinks that the nodes do not show."""
+    gaps = [np.diff(np.unique(column)) for column in (planning.sample(span.x, 2048) / span.scale).T]
+    return any(len(gap) and np.median(gap) > span.least / 6 for gap in gaps)
+
+
 def _span_levels(bulk: Bulk, span: Span, lattice: Lattice, origin: np.ndarray) -> list[Level]:
     """They are kept with the span, since a robust fit asks again with other weights."""
     key = lattice.shape, lattice.origin.tobytes(), lattice.spacing.tobytes(), origin.tobytes()
-    if key not in span.levels:
+    if (found := span.levels.get(key)) is None:
         x = (span.x - origin if origin.any() else span.x).astype(bulk.x.dtype, copy=False)
-        ones = np.ones(len(x), x.dtype)
-        rows = replace(
-            bulk.design, sources=Sources(x, x[:, : bulk.design.limits.shape[1]], ones[:, None], ones, None)
-        )
+        ones, size = np.ones(len(x), x.dtype), bulk.design.limits.shape[1]
+        rows = replace(bulk.design, sources=Sources(x, x[:, :size], ones[:, None], ones, None))
         counts = np.asarray(spread_rows(rows, lattice, bulk.extent, ones[:1], None).grid)[..., 0]
-        stray, moved = (
-            span.x[~within(x, lattice.low, lattice.high)],
-            replace(lattice, origin=lattice.origin + origin[0]),
-        )
-        found = levels(span, moved, counts, stray, span.least)
-        span.levels = {
-            key: [
-                level._replace(lattice=replace(level.lattice, origin=level.lattice.origin - origin[0]))
-                for level in found
-            ]
-        }
-    return span.levels[key]
+        stray = span.x[~within(x, lattice.low, lattice.high)]
+        moved = levels(span, lattice.moved(origin[0]), counts, stray)
+        found = [level._replace(lattice=level.lattice.moved(-origin[0])) for level in moved]
+        span.levels = {key: found}
+    return found

@@ -123,7 +123,7 @@ def prepare(
     if degree == 0:
         basis = basis[:, :1]
     if plan is not None:
-        plan = replace(plan, lattice=replace(plan.lattice, origin=plan.lattice.origin - origin.x[0]))
+        plan = replace(plan, lattice=plan.lattice.moved(-origin.x[0]))
 
     y, weights = (a.astype(dtype) if traced(y, weights) else a for a in (y, weights))
     greatest = detach(weights.max())

@@ -35,18 +35,16 @@ class StandIns(NamedTuple):
     bulk: Bulk
     window: Window
     extra: str | None
-    stray: Bulk
+    stray: Sources
 
     def checked(self, level: Level, grid: np.ndarray, coarser: np.ndarray) -> np.ndarray:
         """At the nodes: the fields, their error, what roughness may add to it, and for a span `Sampled.radius`."""
         lattice, wanted, logs, bulk = level.lattice, level.wanted, level.logs, self.bulk
         responses = len(bulk.scale)
-        around = coarsen(wanted[..., None] * np.pi)[..., 0] != 0
+        around = coarsen(wanted[..., None] * 1.0)[..., 0] != 0  # The coarser nodes that those are checked by.
         fine_logs = jax.tree.map(partial(refine, shape=lattice.shape), logs)
-        fine, coarse = (
-            self.fields(lattice, grid, wanted, fine_logs),
-            self.fields(lattice.coarser, coarser, around, logs),
-        )
+        fine = self.fields(lattice, grid, wanted, fine_logs)
+        coarse = self.fields(lattice.coarser, coarser, around, logs)
         unit = np.append(
             1 / (bulk.scale + np.finfo(grid.dtype).tiny ** 0.5), [0.01] * (fine.shape[-1] - responses)
         )
@@ -58,10 +56,8 @@ class StandIns(NamedTuple):
         if logs is not None:
             nudged = self.fields(lattice.coarser, coarser, around, logs + NUDGE)
             slopes = refine((nudged - coarse) / NUDGE, lattice.shape)[wanted]
-            rough, radius = (
-                _DEVIATIONS * refine(level.roughness, lattice.shape)[wanted] * slopes,
-                [fine_logs[wanted], slopes[:, :responses]],
-            )
+            rough = _DEVIATIONS * refine(level.roughness, lattice.shape)[wanted] * slopes
+            radius = [fine_logs[wanted], slopes[:, :responses]]
         # The derivative is itself known only roughly.
         errors = [(each * unit).max(1, initial=0) for each in (change + 0.1 * abs(rough), abs(rough))]
         values = np.column_stack([fine[wanted], *errors, *radius])
@@ -79,11 +75,7 @@ class StandIns(NamedTuple):
         widest = window._replace(precision=np.atleast_2d(window.precision).min(0))
         reach = np.minimum(bulk.design.kernel.reach(widest, SLACK), lattice.shape).astype(int)
         used = np.nonzero((grid[..., 0] != 0) & scipy.ndimage.maximum_filter(wanted, 2 * reach + 1))
-        stray, size, middle = (
-            self.stray.design.sources,
-            bulk.design.limits.shape[1],
-            np.array(lattice.shape) / 2,
-        )
+        stray, size, middle = self.stray, bulk.design.limits.shape[1], np.array(lattice.shape) / 2
         rows = np.concatenate([np.stack(used, axis=1), (stray.x - lattice.origin) * unit]) - middle
         weight, means, noise = grid[used][:, 0], grid[used][:, 1:] / grid[used][:, :1], None
         if self.extra == "variance":
