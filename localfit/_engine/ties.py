@@ -16,9 +16,8 @@ def repeats(*given: np.ndarray) -> Ties | None:
     None unless that leaves a fifth fewer rows.
     """
     rows, arrays = len(given[0]), [given[0], *(array for array in given if array is not given[0])]
-    some = sample(np.arange(rows), 2048 if rows <= _CHEAP else 256)
-    keys = _keys([array[some] for array in arrays])
-    if len(np.unique(keys)) > (len(some) - 3 if rows <= _CHEAP else 0.9 * len(some)):
+    keys = _keys([sample(array, 2048 if rows <= _CHEAP else 256) for array in arrays])
+    if len(np.unique(keys)) > (len(keys) - 3 if rows <= _CHEAP else 0.9 * len(keys)):
         return None
     places = np.unique(_keys(arrays), return_inverse=True)[1]
     first = np.empty(places.max() + 1, np.intp)
