@@ -60,12 +60,16 @@ class Bulk:
     def ties(self) -> Ties | None:
         return repeats(self.x, self.design.sources.basis)
 
-    @cached_property
+    @property
     def condensed(self) -> "Bulk":
         """With tied rows merged, which changes no fit. It is of no use for leaving a row out."""
+        return self._merged or self  # Keeping itself would make a cycle, and free the data late.
+
+    @cached_property
+    def _merged(self) -> "Bulk | None":
         x, basis, y, weight, _, noise = self.design.sources
         if self.ties is None:
-            return self
+            return None
         first, places = self.ties
         total, rows = np.bincount(places, weight), x[first]
         shares = scipy.sparse.csc_array(

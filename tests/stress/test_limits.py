@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -94,3 +95,11 @@ def test_threads_agree_with_one_thread_and_keep_its_precision(x64_off):
         together, in_turn = list(pool.map(work, range(8))), list(map(work, range(8)))
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-12), together, in_turn)
     assert not jax.enable_x64.value
+
+
+def test_a_dropped_model_frees_its_rows_at_once():
+    model = lf.fit(*reference.sample(0, 9_000, 1), 0.02)
+    model.predict([0.5])
+    rows = weakref.ref(model._state.training.smoother.bulk)
+    del model
+    assert rows() is None
