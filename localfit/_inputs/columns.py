@@ -100,12 +100,19 @@ class Columns:
             return np.array([labels.get(code) for code in values], object)
         return values if self.origins[j] is None else self.origins[j] + durations(values)
 
-    def widths_in(self, widths: Any, name: str) -> Any:
-        """A bandwidth or a bound as numbers. It may be by name, with durations for times and λ for categories."""
+    def widths_in(self, widths: Any, name: str, rest: float | None = None) -> Any:
+        """A bandwidth or a bound as numbers. It may be by name, with durations for times and λ for categories.
+
+        If `rest` is given the names may leave columns out. Those get `rest` as it is, in the engine's units.
+        """
         if (named := by_name(widths)) is not None:
-            if set(named) != set(self.labels):
-                raise ValueError(f"{name} must have the keys {list(self.labels)}, got {list(named)}")
-            widths = [named[label] for label in self.labels]
+            given = self.take([j for j, label in enumerate(self.labels) if label in named])
+            if len(given.labels) < len(named) or (rest is None and len(named) < len(self.labels)):
+                keys = "the keys" if rest is None else "keys among"
+                raise ValueError(f"{name} must have {keys} {list(self.labels)}, got {list(named)}")
+            converted = given.widths_in([named[label] for label in given.labels], name)
+            named = dict(zip(given.labels, converted, strict=True))
+            return [named.get(label, rest) for label in self.labels]
         if widths is None or not (self.timed or self.categorical.any()):
             return widths
         alike = len(set(self.categorical)) == 1
