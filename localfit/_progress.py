@@ -1,6 +1,7 @@
 """A progress bar that appears only once work has run for a while."""
 
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -30,19 +31,25 @@ def progress(label: str, unit: str, total: int | None = None) -> Iterator[Callab
         )
         if bar is not None:
             bar.update(amount)
-        elif not nested and done != total and waited >= PATIENCE:
+        elif not nested and done != total and waited >= PATIENCE and _watched():
             # It is slow to import, and in a notebook without widgets it warns before it falls back to text.
             with warnings.catch_warnings(action="ignore"):
                 from tqdm.auto import tqdm
 
-            hidden = bool(os.environ.get("TQDM_DISABLE"))  # tqdm's notebook bar ignores this variable.
             bar = stack.enter_context(
-                tqdm(desc=label, unit=f" {unit}", total=total, initial=done, leave=False, disable=hidden)
+                tqdm(desc=label, unit=f" {unit}", total=total, initial=done, leave=False)
             )
 
     with ExitStack() as stack:
         stack.callback(_watcher.reset, _watcher.set(advance if total is None else lambda _: None))
         yield advance
+
+
+def _watched() -> bool:
+    """Whether a bar would reach a terminal or a notebook, rather than a log, and is wanted."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    visible = hasattr(shell, "kernel") or getattr(sys.stderr, "isatty", bool)()
+    return visible and not os.environ.get("TQDM_DISABLE")  # tqdm's notebook bar ignores this variable.
 
 
 def tick() -> None:

@@ -1,5 +1,8 @@
 """Long work shows a bar, short work does not, and an interrupt leaves nothing broken."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import reference
@@ -22,8 +25,23 @@ def test_short_work_is_quiet(capfd):
 
 
 @pytest.mark.usefixtures("impatient")
-def test_long_work_shows_a_bar(capsys):
-    lf.fit(X, Y).predict(MANY)
+def test_a_log_gets_no_bar(capfd):
+    lf.fit(X, Y, "cv").predict(MANY)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize(("shell", "shown"), [(SimpleNamespace(kernel=None), True), (None, False)])
+def test_a_notebook_gets_a_bar_though_it_is_no_terminal(shell, shown, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    lf.fit(X, Y, 0.1).predict(MANY)
+    assert ("/1500" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.usefixtures("impatient")
+def test_long_work_shows_a_bar_in_a_terminal(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    lf.fit(X, Y, "cv").predict(MANY)
     shown = capsys.readouterr().err
     assert "selecting a bandwidth" in shown
     assert "/1500" in shown
@@ -34,6 +52,7 @@ def test_an_interrupt_stops_the_work_and_leaves_the_model_usable(monkeypatch, ca
     def interrupt(*_):
         raise KeyboardInterrupt
 
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     model = lf.fit(X, Y, 0.1)
     with monkeypatch.context() as patch:
         patch.setattr("tqdm.std.tqdm.update", interrupt)
