@@ -9,6 +9,7 @@ import numpy as np
 
 from .._limits import MOST_COLUMNS, check_size
 from .._staging import Array, traced
+from .alignment import check_aligned
 
 
 class Data(NamedTuple):
@@ -35,7 +36,7 @@ def numbers(value: Any, name: str) -> Array:
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from None
-    return np.where(value.mask, np.nan, array) if np.ma.is_masked(value) else array
+    return np.where(value.mask, np.nan, array) if np.ma.isMaskedArray(value) else array
 
 
 def float_type(*values: Any) -> np.dtype:
@@ -45,8 +46,9 @@ def float_type(*values: Any) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64 if max(sizes, default=8) == 8 else np.float32)
 
 
-def shaped_data(X: Any, y: Any, weights: Any) -> Data:
-    """Convert the data and check its shapes."""
+def shaped_data(X: Any, y: Any, weights: Any, **per_row: Any) -> Data:
+    """Convert the data and check its shapes. Any further arguments `per_row` are checked to be in line with it."""
+    check_aligned(X=X, y=y, weights=weights, **per_row)
     x, y = numbers(X, "X"), numbers(y, "y")
     if x.ndim not in (1, 2) or x.size == 0:
         raise ValueError(f"X must have shape (n,) or (n, d) and not be empty, got shape {x.shape}")

@@ -1,5 +1,6 @@
 """Columns of categories: their levels, and their smoothing λ as R's np states it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,30 @@ from .times import absent
 _MOST_DECAY = 600.0
 """Stands for λ = 0: a mismatch then has a weight of exp(−600)."""
 
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_AS_TEXT = {
+    "dates or times": (
+        r"\d{1,4}([-/.])\d\d?\1\d{1,4}([t ]\d.*)?|\d{4}[-/](0[1-9]|1[0-2])|\d\d?:\d\d[\d:.]*( ?[ap]m)?"
+        rf"|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d{{4}}"
+    ),
+    "numbers": r"[-+−]?[$€£]?[.,]?\d[\d.,]*(e[-+]?\d+)? ?%?",
+}
+"""How these are commonly written. Bands such as 18-24 match neither, since they are levels."""
+
+
+def check_text(column: np.ndarray, name: str) -> None:
+    """Refuse text whose distinct values are mostly numbers or dates: as levels they would lose order and distance."""
+    labels = sorted(_seen(column))
+    for kind, pattern in _AS_TEXT.items():
+        matches = re.compile(rf"\s*(?:{pattern})\s*", re.IGNORECASE).fullmatch
+        others = [label for label in labels if not matches(label)]
+        if 2 * len(others) < len(labels):
+            raise ValueError(
+                f"{name} has {len(labels):,} categories that look like {kind} written as text, such as"
+                f" {next(filter(matches, labels))!r}{f', beside {others[:3]}' * bool(others)}. Convert it, with"
+                " NaN for what is missing; or if levels of X are meant, give it a categorical dtype"
+            )
+
 
 class Levels(NamedTuple):
     """The labels that occur, and the code of each: if they are ordered, its place in the declared order."""
@@ -22,7 +47,7 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, column: np.ndarray, order: Sequence[Any] | None, name: str) -> "Levels":
-        seen = {label for value in set(column.tolist()) if (label := _label(value)) is not None}
+        seen = _seen(column)
         if len(seen) > max(len(column) / 2, 20):
             raise ValueError(
                 f"{name} has {len(seen):,} categories in {len(column):,} rows, such as {min(seen)!r}. If it holds"
@@ -67,6 +92,10 @@ class Levels(NamedTuple):
         """The inverse of `width`."""
         ratio, others = np.exp(-0.5 / np.square(width)), len(self.labels) - 1
         return ratio if self.ordered else others * ratio / (1 + others * ratio)
+
+
+def _seen(column: np.ndarray) -> set[str]:
+    return {label for value in set(column.tolist()) if (label := _label(value)) is not None}
 
 
 def _label(value: Any) -> str | None:

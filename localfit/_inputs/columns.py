@@ -1,15 +1,17 @@
 """What the model remembers of its columns: their names, and which hold times or categories."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from .._staging import traced
+from .alignment import check_aligned
 from .arrays import numbers, shaped_targets
-from .categories import Levels
-from .tables import Column, by_name, read_table
-from .times import DAY, DURATIONS, days_in, durations, origin_of, typed
+from .categories import Levels, check_text
+from .tables import Column, by_name, check_names, column_names, read_table
+from .times import DAY, DURATIONS, days_in, durations, in_utc, origin_of
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,12 @@ class Columns:
     names: tuple[str, ...] | None
     origins: tuple[Any, ...]  # None but for times
     levels: tuple[Levels | None, ...]
+    zoned: tuple[bool, ...] | None = None  # whether each had a time zone; files of format 1 do not say
+
+    @classmethod
+    def numeric(cls, X: Any, count: int) -> "Columns":
+        """Those of an X that holds only numbers, and may be traced."""
+        return cls(column_names(X), (None,) * count, (None,) * count)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -35,18 +43,18 @@ class Columns:
 
     def take(self, index: Sequence[int]) -> "Columns":
         """Some of the columns, under the labels that they have here."""
-        parts: Any = (tuple(part[j] for j in index) for part in (self.labels, self.origins, self.levels))
-        return Columns(*parts)
+        parts: Any = (self.labels, self.origins, self.levels, self.zoned)
+        return Columns(*(part and tuple(part[j] for j in index) for part in parts))
 
     def seen_in(self, x: np.ndarray) -> "Columns":
         """With only the levels that these rows have."""
         levels = (each and each.among(column) for each, column in zip(self.levels, x.T, strict=True))
-        return Columns(self.names, self.origins, tuple(levels))
+        return replace(self, levels=tuple(levels))
 
     def in_days(self) -> "Columns":
         """With dates as durations since their origin."""
         origins = tuple(None if origin is None else origin - origin for origin in self.origins)
-        return Columns(self.names, origins, self.levels)
+        return replace(self, origins=origins)
 
     def index(self, column: Any) -> int:
         """The place of a column that is given by its name or its place."""
@@ -58,9 +66,13 @@ class Columns:
 
     def targets(self, targets: Any) -> tuple[np.ndarray, tuple[int, ...]]:
         """As `shaped_targets`. A frame's columns are matched by name if X had names."""
-        if self.names and (row := by_name(targets)) is not None and set(self.names) <= set(row):
-            values = [row[name] for name in self.names]
+        if (row := self._row(targets)) is not None:
+            check_names(self.labels, row, "targets")
+            values = [row[name] for name in self.labels]
+            check_aligned(**{f"targets[{name!r}]": row[name] for name in self.labels})
             targets = np.array(values, object).T if np.ndim(values[0]) else np.fromiter(values, object)
+        elif traced(targets):
+            return shaped_targets(targets, len(self.origins))
         table, count = read_table(targets, "targets", self.names), len(self.origins)
         if table.array.size == 0:
             return shaped_targets(np.empty(table.array.shape), count)
@@ -71,22 +83,46 @@ class Columns:
             table = table._replace(array=table.columns[0].values, columns=None)
         return self.convert(table.split(count), "targets"), shape
 
+    def _row(self, targets: Any) -> dict[str, Any] | None:
+        """The entries of targets that are a mapping, or a series that is one row of a frame."""
+        if not self.names:
+            return None
+        if len(self.names) > 1 or isinstance(targets, Mapping):
+            return by_name(targets, self.names)
+        # With one column, a series holds many targets unless it is a frame's row, which is named by its label.
+        title = getattr(targets, "name", None)
+        if str(title) == self.names[0] or (title is None and getattr(targets, "size", 0) != 1):
+            return None
+        row = by_name(targets)
+        return row if row and self.names[0] in row else None
+
     def convert(self, columns: list[Column], name: str) -> np.ndarray:
         """These columns, as numbers."""
         converted = []
-        for column, origin, levels, label in zip(
-            columns, self.origins, self.levels, self.labels, strict=True
-        ):
-            where = f"column {label!r} of {name}"
+        for j, (column, label) in enumerate(zip(columns, self.labels, strict=True)):
+            where, levels = f"column {label!r} of {name}", self.levels[j]
             if levels is not None:
                 converted.append(levels.encode(column.values, where))
-                continue
-            values = typed(column.values)
-            if origin is not None and values.dtype.kind != origin.dtype.kind:
-                kind = "dates" if origin.dtype.kind == "M" else "durations"
-                raise ValueError(f"{where} must hold {kind}, got dtype {values.dtype}")
-            converted.append(numbers(values if origin is None else (values - origin) / DAY, where))
+            elif self.origins[j] is not None:
+                converted.append(self._days(j, column.typed(where), where))
+            else:
+                converted.append(numbers(column.typed(where).values, where))
         return np.stack(converted, axis=1)
+
+    def _days(self, j: int, column: Column, name: str) -> np.ndarray:
+        values, origin = column.values, self.origins[j]
+        if values.dtype.kind in "OfMm" and (values != values).all():
+            return np.full(len(values), np.nan)
+        if values.dtype.kind != origin.dtype.kind:
+            kind = "dates" if origin.dtype.kind == "M" else "durations"
+            raise ValueError(f"{name} must hold {kind}, got dtype {values.dtype}")
+        if self.zoned and column.zoned != self.zoned[j]:
+            raise ValueError(
+                f"{name} has a time zone, and the times of the fit had none: remove it, as with tz_localize(None)"
+                if column.zoned
+                else f"{name} has no time zone, and the times of the fit had one: add it, as with tz_localize(zone)"
+            )
+        return (values - origin) / DAY
 
     def shown(self, j: int, values: np.ndarray) -> np.ndarray:
         """Values of column j, as dates again if they were."""
@@ -98,14 +134,17 @@ class Columns:
         if (levels := self.levels[j]) is not None:
             labels = dict(zip(levels.codes, levels.labels, strict=True))
             return np.array([labels.get(code) for code in values], object)
-        return values if self.origins[j] is None else self.origins[j] + durations(values)
+        if self.origins[j] is None:
+            return values
+        times = self.origins[j] + durations(values)
+        return in_utc(times) if self.zoned and self.zoned[j] and times.dtype.kind == "M" else times
 
     def widths_in(self, widths: Any, name: str, rest: float | None = None) -> Any:
         """A bandwidth or a bound as numbers. It may be by name, with durations for times and λ for categories.
 
         If `rest` is given the names may leave columns out. Those get `rest` as it is, in the engine's units.
         """
-        if (named := by_name(widths)) is not None:
+        if (named := by_name(widths, self.labels)) is not None:
             given = self.take([j for j, label in enumerate(self.labels) if label in named])
             if len(given.labels) < len(named) or (rest is None and len(named) < len(self.labels)):
                 keys = "the keys" if rest is None else "keys among"
@@ -160,14 +199,16 @@ def read_columns(values: Any, name: str) -> tuple[np.ndarray, Columns]:
     parts, origins, levels = table.split(count), [], []
     for j, label in enumerate(_labels(table.names, count)):
         where, categories = f"column {label!r} of {name}", parts[j].holds_categories
+        if categories and not parts[j].categorical:
+            check_text(parts[j].values, where)
         if categories and name != "X":
             raise ValueError(
                 f"{name} must hold numbers, not categories. For an event, compare: {name} == 'yes'"
             )
         levels.append(Levels.of(parts[j].values, parts[j].order, where) if categories else None)
-        parts[j] = parts[j] if categories else Column(typed(parts[j].values))
+        parts[j] = parts[j] if categories else parts[j].typed(where)
         origins.append(origin_of(parts[j].values))
-    columns = Columns(table.names, tuple(origins), tuple(levels))
+    columns = Columns(table.names, tuple(origins), tuple(levels), tuple(part.zoned for part in parts))
     return columns.convert(parts, name).reshape(table.array.shape), columns
 
 

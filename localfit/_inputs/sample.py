@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .alignment import check_aligned
 from .arrays import Data, check_values, shaped_data
 from .columns import Columns, read_columns
 
@@ -37,8 +38,12 @@ class Sample:
         return np.asarray(labels)[self.in_use] if np.shape(labels) == self.in_use.shape else labels
 
 
-def read_sample(X: Any, y: Any, weights: Any, missing: str) -> Sample:
-    """Convert, copy and check what was passed to `fit`."""
+def read_sample(X: Any, y: Any, weights: Any, missing: str, **per_row: Any) -> Sample:
+    """Convert, copy and check what was passed to `fit`.
+
+    Any further arguments `per_row`, such as `groups`, are only checked to be in line with the others.
+    """
+    check_aligned(X=X, y=y, weights=weights, **per_row)
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop', got {missing!r}")
     (x, columns), (y, responses) = read_columns(X, "X"), read_columns(y, "y")

@@ -19,21 +19,35 @@ def absent(value: Any) -> bool:
     )
 
 
-def typed(column: np.ndarray) -> np.ndarray:
-    """A column of Python or pandas times as NumPy times in UTC; any other with NaN for what is absent."""
-    if column.dtype != object:
-        return column
-    present = [not absent(value) for value in column]
-    first = column[np.argmax(present)] if len(column) else None
-    for kind, types in _TYPES.items():
-        if isinstance(first, types):
-            values = [_naive(value) if known else None for value, known in zip(column, present, strict=True)]
-            return np.array(values, f"{kind}8[us]")
-    return np.where(present, column, np.nan)
+def typed(column: np.ndarray, name: str) -> tuple[np.ndarray, bool]:
+    """Objects that are times as NumPy's, in UTC, and whether they had a zone; others with NaN for what is absent."""
+    present = np.array([not absent(value) for value in column], bool)
+    given = column[present]
+    first = _plain(given[0]) if len(given) else None
+    kind = next((kind for kind, types in _TYPES.items() if isinstance(first, types)), None)
+    if kind is None:
+        return np.where(present, column, np.nan), False
+    plain, zoned = [_plain(value) for value in given], {_offset(value) is not None for value in given}
+    if others := [value for value in plain if not isinstance(value, _TYPES[kind])]:
+        raise ValueError(f"{name} mixes times such as {given[0]!r} with values such as {others[0]!r}")
+    if len(zoned) > 1:
+        raise ValueError(f"{name} mixes times that have a time zone with times that have none")
+    values = np.full(len(column), "NaT", f"{kind}8[us]")
+    values[present] = plain
+    return values, zoned.pop()
 
 
-def _naive(time: Any) -> Any:
-    return time.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(time, "tzinfo", None) else time
+def _plain(value: Any) -> Any:
+    """In UTC and without a zone; a period as its start, and a time of day as the duration since midnight."""
+    offset = _offset(value)
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
+        return value - offset if offset else value
+    return getattr(value, "start_time", value) if offset is None else value.replace(tzinfo=None) - offset
+
+
+def _offset(value: Any) -> datetime.timedelta | None:
+    return value.utcoffset() if isinstance(value, datetime.datetime | datetime.time) else None
 
 
 def origin_of(column: np.ndarray) -> Any:
@@ -54,6 +68,11 @@ def days_in(duration: Any, name: str) -> float:
 def durations(days: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):  # NaN becomes NaT.
         return np.round(np.asarray(days) * 86_400e6).astype("m8[us]")
+
+
+def in_utc(times: np.ndarray) -> np.ndarray:
+    """NumPy's dates as Python's, which can say their zone. NaT becomes None."""
+    return np.array([time and time.replace(tzinfo=datetime.UTC) for time in times.astype("M8[us]").tolist()])
 
 
 def duration_text(days: float) -> str:

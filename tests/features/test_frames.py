@@ -1,6 +1,7 @@
 """Data frames of three libraries, with categories and times."""
 
 import datetime
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from peers.data import NEW, D
 
 import localfit as lf
+from localfit._saving.models import _restored
 
 X, H = D[["a", "g", "o"]], {"a": 1.5, "g": 0.3, "o": 0.4}
 SIZES = ["small", "medium", "large", "huge"]
@@ -116,10 +118,133 @@ def test_durations_are_given_and_shown_as_durations():
         (X, {"span": 0.5}, "does not combine"),
         (X, {"matrix": True}, "does not combine"),
         (X, {"basis": "additive"}, "does not combine"),
-        (X.assign(a=X.a.astype(str)), {}, "column 'a' of X has 90 categories"),
+        (X.assign(a="id" + X.a.astype(str)), {}, "column 'a' of X has 90 categories in 90 rows"),
         (pl.LazyFrame({"a": D.a.to_numpy()}), {}, "collect"),
     ],
 )
 def test_what_categories_cannot_do_is_refused(frame, options, message):
     with pytest.raises(ValueError, match=message):
         lf.fit(frame, D.y, **options)
+
+
+ORDERED = pd.Categorical.from_codes(D.o.cat.codes, SIZES, ordered=True)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ORDERED,
+        pd.CategoricalIndex(ORDERED),
+        pa.array(ORDERED),
+        pd.arrays.ArrowExtensionArray(pa.array(ORDERED)),
+        pd.Series(pd.arrays.ArrowExtensionArray(pa.array(ORDERED))),
+        pd.DataFrame({"o": pd.arrays.ArrowExtensionArray(pa.array(ORDERED))}),
+        pd.cut(5.0 * ORDERED.codes, [-1, 2, 7, 12, 20]),
+    ],
+    ids=lambda column: type(column).__name__,
+)
+def test_a_bare_column_keeps_its_order(column):
+    weights = 0.4 ** abs(np.subtract.outer(ORDERED.codes, ORDERED.codes))
+    assert_allclose(lf.fit(column, D.y, 0.4).predict(column), weights @ D.y.to_numpy() / weights.sum(1))
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "Float64", "boolean", "string", "int64[pyarrow]", "category"])
+def test_a_bare_column_keeps_its_missing_values(dtype):
+    series = pd.Series(["u", "v", None, "v"] * 3 if dtype == "string" else [0, 1, None, 1] * 3, dtype=dtype)
+    for column in series.values, pd.Index(series), pa.array(series):
+        with pytest.raises(ValueError, match="X has missing or infinite values: 3 in column"):
+            lf.fit(column, np.arange(12), 0.3)
+        expected = lf.fit(series, np.arange(12), 0.3, missing="drop").fitted
+        assert_array_equal(lf.fit(column, np.arange(12), 0.3, missing="drop").predict(column), expected)
+
+
+def test_the_pure_functions_see_what_a_nullable_array_lacks():
+    assert_allclose(lf.smooth([0, 1, 2], [0, 2, 4], pd.array([1, None]), 1), [2, np.nan])
+    with pytest.raises(ValueError, match="y has missing or infinite values: 1"):
+        lf.smooth([0, 1, 2], pd.array([0, None, 4]), 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([str(year) for year in range(1980, 2020)], "numbers written as text, such as '1980'"),
+        (["1.5", "-2", "3e4", "n/a"], r"numbers written as text.*beside \['n/a'\]"),
+        ([1.5, 2, 3, "n/a"], r"numbers written as text.*beside \['n/a'\]"),
+        (["?", 1.5, 2, 3], r"numbers written as text.*beside \['\?'\]"),
+        (["1,200", "$30", " 4,5", "7%"], "numbers written as text"),
+        (["2024-01-31", "2024-02-01T10:00:00Z", "2024-03"], "dates or times written as text"),
+        (["31.01.2024", "1/2/24", "Jan 5, 2024", "9:30"], "dates or times written as text"),
+    ],
+)
+def test_numbers_and_dates_as_text_are_refused_unless_declared_as_levels(values, message):
+    column, y = pd.Series(3 * values), np.tile(np.arange(len(values)), 3)
+    for given in column, column.tolist(), pl.Series(column.astype(str).tolist()):
+        with pytest.raises(ValueError, match=f"of X has .*{message}.*categorical dtype"):
+            lf.fit(given, y, 0.0)
+    with pytest.raises(ValueError, match=f"of y has .*{message}"):
+        lf.fit(y, column, 1)
+    assert_allclose(lf.fit(column.astype("category"), y, 0.0).fitted, y, atol=1e-12)
+
+
+@pytest.mark.parametrize("values", [["18-24", "25-34", "65+"], ["Jan", "Feb", "Mar"], ["1st", "2nd", "3"]])
+def test_text_with_digits_may_be_levels(values):
+    assert_allclose(lf.fit(2 * values, 2 * [1, 5, 2], 0.0).predict(values), [1, 5, 2])
+
+
+NAIVE = pd.Series(pd.date_range("2024-03-30", periods=48, freq="h"), name="when")
+ZONED = NAIVE.dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin")
+HOURS, WIDTH = np.arange(48.0), datetime.timedelta(hours=3)
+
+
+@pytest.mark.parametrize("convert", [pd.Series, pd.DataFrame, pd.Index, list, pa.array, pl.from_pandas])
+def test_times_with_and_without_a_zone_do_not_mix(convert):
+    naive, zoned = (lf.fit(convert(times), HOURS, WIDTH) for times in (NAIVE, ZONED))
+    assert_allclose(zoned.predict(convert(ZONED.dt.tz_convert("Asia/Tokyo"))), HOURS, atol=1e-9)
+    for targets in convert(NAIVE), NAIVE[0], NAIVE.to_numpy(), datetime.date(2024, 3, 31):
+        with pytest.raises(ValueError, match="targets has no time zone, and the times of the fit had one"):
+            zoned.predict(targets)
+    for targets in convert(ZONED), ZONED[0]:
+        with pytest.raises(ValueError, match="targets has a time zone, and the times of the fit had none"):
+            naive.predict(targets)
+    assert np.isnan(zoned.predict([pd.NaT, None])).all()
+
+
+def test_a_column_of_mixed_times_is_refused():
+    with pytest.raises(ValueError, match="mixes times that have a time zone with times that have none"):
+        lf.fit([NAIVE[0], ZONED[1]], [0, 1], WIDTH)
+    with pytest.raises(ValueError, match=r"mixes times such as .* with values such as 3"):
+        lf.fit([NAIVE[0], 3], [0, 1], WIDTH)
+
+
+def test_the_zone_is_saved_and_a_record_without_it_takes_either(tmp_path):
+    model = lf.fit(ZONED, HOURS, WIDTH)
+    model.save(tmp_path / "model")
+    for again in lf.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        with pytest.raises(ValueError, match="has no time zone"):
+            again.predict(NAIVE)
+    record = model._origin.record(model._sample)
+    del record["columns"]["zoned"]
+    for targets in NAIVE, ZONED:
+        assert_allclose(_restored(record, None, None).predict(targets), HOURS, atol=1e-9)
+
+
+@pytest.mark.parametrize("backend", ["pandas", "polars", "pyarrow"])
+def test_the_frame_of_an_interval_keeps_the_zone(backend):
+    model = lf.fit(ZONED, np.sin(HOURS), WIDTH)
+    assert_allclose(model.predict(model.interval(ZONED[:5]).to_frame(backend)), model.fitted[:5])
+
+
+@pytest.mark.parametrize("frequency", ["D", "M", "Q", "Y"])
+def test_periods_are_their_starts(frequency):
+    periods, width = pd.period_range("2001", periods=48, freq=frequency), datetime.timedelta(days=400)
+    expected = lf.fit(periods.to_timestamp(), np.sin(HOURS), width).fitted
+    for given in periods, periods.to_frame(), list(periods):
+        model = lf.fit(given, np.sin(HOURS), width)
+        assert_allclose(model.predict(periods.to_timestamp()), expected)
+        assert_allclose(model.predict([periods[3], pd.NaT]), [expected[3], np.nan])
+
+
+@pytest.mark.parametrize("convert", [list, pd.Series, pl.Series, pa.array])
+def test_times_of_day_are_durations_since_midnight(convert):
+    model = lf.fit(convert([datetime.time(hour, 30) for hour in range(24)]), HOURS[:24], WIDTH)
+    assert_allclose(model.predict([datetime.time(9), datetime.timedelta(hours=9), None]), [8.5, 8.5, np.nan])
