@@ -14,7 +14,7 @@ from ._model.results import host_precision
 from ._model.sparse import Scaling, SparseModel, SparseState
 from ._model.summary import Settings, listed
 from ._selection.copies import merge_copies
-from ._smoother.smoother import Engine, Smoother, prepare
+from ._smoother.smoother import TEXTBOOK, Engine, Guard, Smoother, prepare
 from ._smoother.target import Points
 from ._sparse.partial import PartialFit, Rows
 from ._sparse.roles import Evidence, RoleSearch, standardised
@@ -100,6 +100,10 @@ def sparse_model(
     )
 
 
-def _prepare(rows: Points, y: np.ndarray, weights: np.ndarray, degree: int, variance: Any) -> Smoother:
+def _prepare(
+    rows: Points, y: np.ndarray, weights: np.ndarray, degree: int, variance: Any, guard: Guard = TEXTBOOK
+) -> Smoother:
     kernel = Weighting("gaussian")
-    return prepare(rows, y, weights, kernel, degree, float_type(), None, variance, Engine("auto"))
+    return prepare(
+        rows, y, weights, kernel, degree, float_type(), None, variance, Engine("auto"), guard=guard
+    )

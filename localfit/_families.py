@@ -20,6 +20,10 @@ class Family(Enum):
         rest = 1 / (1 + odds)
         return odds * rest, odds * rest * rest
 
+    def variance(self, mean: Array) -> Array:
+        """That of y, for this mean."""
+        return namespace(mean).maximum(mean if self is Family.POISSON else mean * (1 - mean), 0)
+
     def deviance(self, y: Array, eta: Array) -> Array:
         """Twice the log-likelihood that η loses beside a perfect fit."""
         xp = namespace(y, eta)

@@ -18,7 +18,14 @@ from ._selection.many import select_many
 
 
 def fit_many(
-    Xs: Any, ys: Any, bandwidth: Any = "cv", *, weights: Any = None, groups: Any = None, **options: Any
+    Xs: Any,
+    ys: Any,
+    bandwidth: Any = "auto",
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    trials: Any = None,
+    **options: Any,
 ) -> Batch:
     """Fit each data set as `fit` would, with the searches of all of them compiled and run together.
 
@@ -31,6 +38,7 @@ def fit_many(
         bandwidth: As for `fit`. A criterion selects one for each data set.
         weights: None, or a sequence with an entry (which may be None) for each data set.
         groups: The same.
+        trials: The same.
         options: The other arguments of `fit`, for all data sets. `devices` share out the data sets.
 
     Example:
@@ -41,13 +49,13 @@ def fit_many(
     """
     call = inspect.signature(fit).bind(None, None, bandwidth, **options)
     call.apply_defaults()
-    if is_learnt(options.get("basis"), None if "span" in options else bandwidth):
+    if is_learnt(options.get("basis"), isinstance(bandwidth, str) and options.get("span") is None):
         raise ValueError(
             "fit_many neither learns a basis nor tunes its parameters: call lf.fit on each data set"
         )
     mesh, columns = (
         checked_mesh(call.arguments["devices"]),
-        _by_data_set(X=Xs, y=ys, weights=weights, groups=groups),
+        _by_data_set(X=Xs, y=ys, weights=weights, groups=groups, trials=trials),
     )
     jobs, failures = dict[int, Job](), dict[int, Failure]()
     with host_precision():

@@ -14,14 +14,14 @@ from ._inputs.design import prepared
 from ._inputs.engine import checked_engine, checked_plan
 from ._inputs.kernel import KernelLike
 from ._inputs.search import checked_scoring, checked_search
-from ._inputs.terms import Basis, target_points
+from ._inputs.terms import Basis, checked_ridge, target_points
 from ._limits import check_results
 from ._selection.criteria import pose, root_ratio
 from ._selection.search import select
 from ._selection.space import Selection
 from ._smoother.nodes import term_count
 from ._smoother.planned import Plan
-from ._smoother.smoother import Engine, Smoother, by_response, evaluate, fit_by_response
+from ._smoother.smoother import Engine, Guard, Smoother, by_response, evaluate, fit_by_response
 from ._smoother.target import Status
 from ._staging import Array, detach, namespace, traced
 from ._window import Window
@@ -55,6 +55,7 @@ def smooth(
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
     plan: Plan | None = None,
 ) -> jax.Array:
     """Estimate E(y | x) at the targets by Einbeck's local fit, (3) and (4).
@@ -71,6 +72,9 @@ def smooth(
         kernel: "gaussian", "epanechnikov", "biweight", "triweight", "tricube", "triangular", "uniform",
             a function of the scaled offset, or a `Kernel`.
         weights: Relative precisions of the rows, shape (n,).
+        ridge: λ ≥ 0, to shrink the local slopes toward 0, so that a window with any row in it determines its
+            estimate. For columns of unit spread, each slope's diagonal in (4) gains λh²/(1 + h²) times S/(1 + S),
+            where S counts the rows in the window by their kernel weights. 0.5 suits most data.
         plan: The result of `plan`, to use the lattice rather than the exact engine.
 
     Returns:
@@ -81,7 +85,7 @@ def smooth(
         >>> print(f"{smooth(x, 2 * x + 1, 2.25, bandwidth=1):.3f}")
         5.500
     """
-    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, plan, None).estimate
+    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, ridge, plan, None).estimate
 
 
 def local_fit(
@@ -94,6 +98,7 @@ def local_fit(
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
     plan: Plan | None = None,
 ) -> LocalFit:
     """As `smooth`, but also give the local coefficients and each target's status.
@@ -103,7 +108,7 @@ def local_fit(
         >>> print(np.round(local_fit(x, 2 * x + 1, 2.25, bandwidth=1).coefficients, 3))
         [5.5 2. ]
     """
-    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, plan, "coefficients")
+    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, ridge, plan, "coefficients")
 
 
 def cv_error(
@@ -115,6 +120,7 @@ def cv_error(
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
     plan: Plan | None = None,
     criterion: str = "cv",
     folds: int | None = None,
@@ -142,7 +148,7 @@ def cv_error(
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
     window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1])
     smoother = _smoother(
-        data, basis, degree, kernel, float_type(X, y), window, checked_plan(plan, data, bandwidth)
+        data, basis, degree, kernel, float_type(X, y), window, checked_plan(plan, data, bandwidth), ridge
     )
 
     def score(smoother: Smoother, window: Window) -> Array:
@@ -164,6 +170,7 @@ def select_bandwidth(
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
     plan: Plan | None = None,
     criterion: str = "cv",
     folds: int | None = None,
@@ -196,7 +203,7 @@ def select_bandwidth(
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
     search = checked_search(data.x.shape[1], bounds, matrix, shared, optimizer, max_steps)
     selection = select(
-        _smoother(data, basis, degree, kernel, float_type(X, y), None, checked_plan(plan, data, None)),
+        _smoother(data, basis, degree, kernel, float_type(X, y), None, checked_plan(plan, data, None), ridge),
         scoring,
         search,
     )
@@ -279,9 +286,12 @@ def _smoother(
     dtype: np.dtype,
     window: Window | None,
     engine: Engine | Plan,
+    ridge: Any = None,
 ) -> Smoother:
     check_values(data)
-    return prepared(data, basis, degree, kernel, dtype, window, engine)[1]
+    return prepared(
+        data, basis, degree, kernel, dtype, window, engine, guard=Guard(ridge=checked_ridge(ridge))
+    )[1]
 
 
 def _fit_at(
@@ -293,6 +303,7 @@ def _fit_at(
     degree: int,
     kernel: Any,
     weights: Any,
+    ridge: Any,
     plan: Any,
     extra: str | None,
 ) -> LocalFit:
@@ -300,7 +311,14 @@ def _fit_at(
     x, shape = shaped_targets(targets, data.x.shape[1])
     window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1], len(x))
     smoother = _smoother(
-        data, basis, degree, kernel, float_type(X, y, targets), window, checked_plan(plan, data, bandwidth)
+        data,
+        basis,
+        degree,
+        kernel,
+        float_type(X, y, targets),
+        window,
+        checked_plan(plan, data, bandwidth),
+        ridge,
     )
     check_results(len(x), data.y.shape[1], *[term_count(smoother.data)] * bool(extra))
     points = target_points(basis, x, data.x[:1])

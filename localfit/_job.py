@@ -1,8 +1,8 @@
 """A checked call of `fit`: what has to be found from the data, and the model that follows from it."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,14 @@ import numpy as np
 from ._archive.record import FitOrigin, Found
 from ._inputs.bandwidth import PerResponse, checked_window
 from ._inputs.categories import OnNumbers
+from ._inputs.columns import Columns
 from ._inputs.design import prepared
 from ._inputs.engine import checked_engine
 from ._inputs.kernel import as_kernel
 from ._inputs.options import Options, check_combination, checked_family, working_type
 from ._inputs.sample import Sample
 from ._inputs.search import checked_scoring, checked_search
+from ._inputs.tables import by_name
 from ._learning.learn import Procedure, check_options, is_learnt, procedure
 from ._learning.lesson import Lesson
 from ._model.learnt import LearntState, lesson_of
@@ -24,12 +26,14 @@ from ._model.likelihood import LikelihoodState
 from ._model.local import LocalState, Training
 from ._model.model import Model
 from ._model.robust import RobustState, robustness
-from ._model.summary import Settings
+from ._model.summary import Settings, guard_notes
 from ._selection.criteria import SELECTORS
 from ._selection.direct import select_likelihood, select_span
 from ._selection.search import select
 from ._selection.space import Search, Selection
+from ._smoother.smoother import RIDGE, TEXTBOOK, Guard
 from ._smoother.span import Span
+from ._warp import Warp
 from ._window import Window
 
 
@@ -45,6 +49,8 @@ class Job:
     def of(cls, sample: Sample, options: Options) -> "Job":
         """Check and convert the options."""
         columns, (rows, size) = sample.columns, sample.used.x.shape
+        named = by_name(options.bandwidth, columns.labels)
+        options = options._replace(partial=named is not None and len(named) < size)
         family, learnt = checked_family(options.family, sample.used.y), _is_learnt(options)
         check_combination(options, sample, learnt)
         engine = checked_engine(options.method, options.tolerance, options.devices, size)
@@ -56,11 +62,7 @@ class Job:
 
         search, widths, window = None, None, None
         if options.span is None and options.criterion is not None:
-            bounds = options.bounds
-            if isinstance(bounds, tuple | list) and len(bounds) == 2:
-                bounds = tuple(columns.widths_in(end, "bounds") for end in bounds)
-            steering = options.matrix, options.shared, options.optimizer, options.max_steps
-            search = checked_search(size, bounds, *steering)
+            search = _search(options, columns)
         elif options.span is None:
             widths = _map_responses(lambda each: columns.widths_in(each, "bandwidth"), options.bandwidth)
             window = checked_window(widths, size, len(sample.responses))
@@ -71,10 +73,16 @@ class Job:
                 raise ValueError("basis would have no effect: it sees the numeric columns, and X has none")
             basis = OnNumbers(basis, tuple(np.flatnonzero(~columns.categorical).tolist()))
         orders, dtype = [levels and levels.ordered for levels in columns.levels], working_type(options.dtype)
+        guard = TEXTBOOK
+        if options.guarded and not learnt:
+            # A span's windows follow the density already.
+            guard = Guard(
+                Warp.evening(sample.used.x, ~columns.categorical & (options.span is None)), RIDGE, True
+            )
         points, smoother = prepared(
-            sample.used, basis, options.degree, options.kernel, dtype, window, engine, orders, family
+            sample.used, basis, options.degree, options.kernel, dtype, window, engine, orders, family, guard
         )
-        training = Training(smoother, points, sample.used, basis, scoring, merge_copies=groups is None)
+        training = Training(smoother, points, sample.used, basis, scoring, groups is None, guard)
         return cls(sample, options, training, search, widths)
 
     @property
@@ -111,22 +119,30 @@ class Job:
             if options.span is None:
                 bandwidth = _map_responses(sample.columns.widths_out, widths)
         settings = settings._replace(
-            bandwidth=widths, selection=selection, span=window.span and window.span.share, family=family
+            bandwidth=widths,
+            selection=selection,
+            span=window.span and window.span.share,
+            family=family,
+            notes=guard_notes(self.training.smoother, sample.columns),
         )
         # The search of large data scores a sample of its rows.
         whole = selection is not None and options.criterion == "cv" and not self.training.smoother.large
         score = found.selection.score if found.selection and whole and not options.robust else None
         common = window, isinstance(widths, PerResponse), selection is not None, score
+        trials = np.ones(len(sample.used.x)) if sample.trials is None else sample.trials[sample.in_use]
         state = (
             LocalState(self.training, *common)
             if family is None
-            else LikelihoodState(self.training, *common, family)
+            else LikelihoodState(self.training, *common, family, trials)
         )
         if found.robustness is not None:
             training, prior = self.training.reweighted(found.robustness), sample.used.weights
             state = RobustState(training, *common, prior, found.robustness)
             settings = settings._replace(
-                notes=(("robust", f"{(found.robustness == 0).sum():,} rows have no weight"),)
+                notes=(
+                    *settings.notes,
+                    ("robust", f"{(found.robustness == 0).sum():,} rows have no weight"),
+                )
             )
         return Model(bandwidth, selection, state, sample, settings, self._origin(found))
 
@@ -182,7 +198,27 @@ class Job:
 
 
 def _is_learnt(options: Options) -> bool:
-    return is_learnt(options.basis, options.bandwidth if options.span is None else None)
+    return is_learnt(options.basis, options.span is None and options.criterion is not None)
+
+
+def _search(options: Options, columns: Columns) -> Search:
+    """A bandwidth that is given for some columns becomes both bounds for them."""
+    bounds = options.bounds
+    if isinstance(bounds, Mapping):
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in bounds.values()):
+            raise ValueError(f"bounds by column name must each be (lower, upper), got {bounds!r}")
+        bounds = [{name: pair[i] for name, pair in bounds.items() if pair[i] is not None} for i in (0, 1)]
+    if isinstance(bounds, tuple | list) and len(bounds) == 2:
+        bounds = [
+            columns.widths_in(end, "bounds", rest) for end, rest in zip(bounds, (0, np.inf), strict=True)
+        ]
+    steering = options.matrix, options.shared, options.optimizer, options.max_steps
+    search = checked_search(len(columns.labels), bounds, *steering)
+    if not options.partial:
+        return search
+    checked_window(columns.widths_in(options.bandwidth, "bandwidth", 1.0), len(columns.labels), 1)
+    given = np.array(columns.widths_in(options.bandwidth, "bandwidth", np.nan), float)
+    return replace(search, bounds=np.where(np.isnan(given), search.bounds, given))
 
 
 def _map_responses(function: Callable[[Any], Any], bandwidth: Any) -> Any:

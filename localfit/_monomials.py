@@ -12,7 +12,7 @@ from itertools import combinations_with_replacement
 import jax.numpy as jnp
 import numpy as np
 
-from ._staging import Array
+from ._staging import Array, namespace
 
 
 def count(size: int, order: int) -> int:
@@ -33,12 +33,13 @@ def exponents(size: int, order: int) -> list[tuple[int, ...]]:
 
 def evaluate(z: Array, order: int) -> Array:
     """All monomials of the rows of `z`: (size, ...) to (count, ...)."""
-    levels = [jnp.ones((1, *z.shape[1:]), z.dtype), z][: order + 1]
+    xp = namespace(z)
+    levels = [xp.ones((1, *z.shape[1:]), z.dtype), z][: order + 1]
     for k in range(1, order):
         # The monomials of order k in the variables from j on are the last ones of their level.
         tails = [levels[-1][-math.comb(len(z) - j + k - 1, k) :] for j in range(len(z))]
-        levels.append(jnp.concatenate([z[j : j + 1] * tail for j, tail in enumerate(tails)]))
-    return jnp.concatenate(levels)
+        levels.append(xp.concatenate([z[j : j + 1] * tail for j, tail in enumerate(tails)]))
+    return xp.concatenate(levels)
 
 
 @cache
@@ -57,12 +58,25 @@ def _binomials(size: int, order: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(factor), np.array(quotient, np.int32)
 
 
-def recentre(coefficients: Array, z: Array, order: int) -> Array:
-    """Rewrite polynomials, (count, k), in powers of the offset from the point `z`."""
+def shift(z: Array, order: int) -> Array:
+    """The matrix that rewrites a polynomial in powers of the offset from the point `z`."""
     factor, quotient = _binomials(len(z), order)
-    return jnp.matmul(
-        factor.astype(z.dtype) * evaluate(z, order)[quotient], coefficients, precision="highest"
-    )
+    return factor.astype(z.dtype) * evaluate(z, order)[quotient]
+
+
+def recentre(coefficients: Array, z: Array, order: int) -> Array:
+    """Polynomials, (count, k), rewritten so."""
+    return jnp.matmul(shift(z, order), coefficients, precision="highest")
+
+
+def derivatives(coefficients: np.ndarray, size: int, order: int) -> np.ndarray:
+    """Those of polynomials, (count, k), in each variable: (size, count, k)."""
+    result = np.zeros((size, *coefficients.shape))
+    for factors, quotients, each in zip(
+        *(table[1:] for table in _binomials(size, order)), result, strict=False
+    ):
+        np.add.at(each, quotients, factors[:, None] * coefficients)
+    return result
 
 
 def about(coefficients: Array, z: Array, order: int, unit: Array) -> Array:

@@ -25,13 +25,14 @@ class LocalRegression(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        bandwidth: Any = "cv",
+        bandwidth: Any = "auto",
         *,
         basis: Any = None,
         degree: int = 1,
         kernel: Any = "gaussian",
+        guard: bool | None = None,
         span: float | str | None = None,
-        robust: bool = False,
+        robust: bool | str = False,
         family: str = "gaussian",
         folds: int | None = None,
         bounds: Any = None,
@@ -41,7 +42,7 @@ class LocalRegression(RegressorMixin, BaseEstimator):
         tolerance: float = 1e-3,
     ) -> None:
         self.bandwidth, self.basis, self.degree, self.kernel = bandwidth, basis, degree, kernel
-        self.span, self.robust, self.family = span, robust, family
+        self.guard, self.span, self.robust, self.family = guard, span, robust, family
         self.folds, self.bounds, self.matrix, self.shared = folds, bounds, matrix, shared
         self.method, self.tolerance = method, tolerance
 

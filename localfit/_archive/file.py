@@ -14,7 +14,7 @@ import numpy as np
 from .._inputs.bandwidth import PerResponse
 from .._inputs.tables import by_name
 
-FORMAT = 1
+FORMAT = 2
 
 
 def write(record: dict[str, Any], path: str | os.PathLike[str]) -> None:

@@ -84,6 +84,19 @@ class BidOrigin(NamedTuple):
         return _of_sample(sample) | found
 
 
+def upgraded(record: dict[str, Any]) -> dict[str, Any]:
+    """A record of format 1, which alone has no entry for trials, as one of today's format."""
+    if "trials" in record:
+        return record
+    record = record | {"trials": None}
+    if (options := record.get("options")) is not None:
+        # In that format a robust fit is loess's, and whole-number weights of a binomial y are its trials.
+        record["options"] = options | {"guard": None, "robust": options["robust"] and "loess"}
+        if options["family"] == "binomial" and not (record["data"]["weights"] % 1).any():
+            record["trials"] = record["data"]["weights"]
+    return record
+
+
 def _of_sample(sample: Sample) -> dict[str, Any]:
     columns = asdict(sample.columns)
     return {
@@ -91,4 +104,5 @@ def _of_sample(sample: Sample) -> dict[str, Any]:
         "columns": columns,
         "responses": sample.responses,
         "dropped": sample.dropped,
+        "trials": sample.trials,
     }

@@ -20,7 +20,9 @@ from jax.sharding import Mesh
 from .. import _monomials as monomials
 from .._families import Family
 from .._kernels import CUTOFF, Weighting
+from .._ridge import Ridge
 from .._staging import Array
+from .._warp import Warp
 from .devices import AXIS
 from .loop import sparse_map, sparse_sum
 from .tiles import tile_shape, tile_sizes
@@ -35,6 +37,9 @@ class Sources(NamedTuple):
     weight: Array  # (N,)
     group: Array  # (N,) a source is left out of the windows of targets in its own group
     noise: Array | None = None  # (N,) weight · σ², if that is not 1: it enters the variance (6) alone
+    offset: Array | None = (
+        None  # (N, k) of a global model: taken from y already, or for a likelihood added to η
+    )
 
 
 class Targets(NamedTuple):
@@ -45,7 +50,8 @@ class Targets(NamedTuple):
     group: Array  # (M,) −1 leaves nothing out
     live: Array  # (M,) False for padding
     influence: Array | None = None  # (M, terms) if it is known, y is summed against the equivalent kernel
-    coefficients: Array | None = None  # (M, terms) for a likelihood: α so far, about which it is expanded
+    coefficients: Array = None  # (M, terms) for a likelihood: α so far, about which it is expanded
+    fractions: Array = None  # (M, q) as from `Ridge.fractions`
 
 
 @jax.tree_util.register_dataclass
@@ -62,6 +68,17 @@ class Design:
     mesh: Mesh | None = field(default=None, metadata={"static": True})
     family: Family | None = field(default=None, metadata={"static": True})  # None for least squares
     scales: Array = None  # as from `Family.scales`
+    ridge: Ridge | None = None
+    textbook: bool = field(
+        default=False, metadata={"static": True}
+    )  # the ridge serves separated windows alone
+    warp: Warp | None = None  # if Φ is the identity, but the kernel's coordinates are evened out
+
+    @property
+    def observed(self) -> Array:
+        """y, with any global model that was taken from it."""
+        y, offset = self.sources.y, self.sources.offset
+        return y if offset is None or self.family is not None else y + offset
 
     @property
     def unit(self) -> Array:
@@ -87,6 +104,7 @@ class Sums(NamedTuple):
     estimate: Array | None = (
         None  # Σ ℓ y, in place of y's moments, where the targets came with their influence
     )
+    mass: Array = None  # for a likelihood, Σ K w · (1, z, y): its moments are weighted by the variance too
 
 
 class _Accuracy(NamedTuple):
@@ -142,8 +160,8 @@ def kernel_sums(
     def total(sums: Sums) -> Sums:
         if not shard:
             return sums
-        moments, squared, estimate = lax.psum((sums.moments, sums.squares, sums.estimate), AXIS)
-        return sums._replace(moments=moments, squares=squared, estimate=estimate)
+        parts = {name: getattr(sums, name) for name in ("moments", "squares", "estimate", "mass")}
+        return sums._replace(**lax.psum(parts, AXIS))
 
     items = _cut((targets, precision), shape[1])
     x, basis, reach, live = _bounds(
@@ -203,30 +221,31 @@ def _sweep(
         about = jax.vmap(partial(monomials.about, order=design.degree, unit=design.unit), out_axes=1)
         predictor = about(tile.coefficients, (tile.basis - centre[None]) * design.unit[None])
 
-    def pair(sources: Sources) -> tuple[Array, Array | None, Array | None]:
+    def pair(sources: Sources) -> tuple[Array, Array | None, Array | None, Array | None]:
         weights = kernel.weights(sources.x, x, precision, shift)
         weights = jnp.where(sources.group[:, None] == tile.group[None], 0, weights)
         powers, responses, noisy = features(design, sources, centre, design.degree)
         if tile.influence is not None:
             equivalent = weights * times(powers[: tile.influence.shape[1]].T, tile.influence.T)
-            return times(powers, weights), None, times(equivalent.T, sources.y)
+            return times(powers, weights), None, None, times(equivalent.T, sources.y)
         if design.family is not None:
             # The information takes the place of XᵀWX, and the score that of XᵀWy.
             z = (sources.basis.T - centre[:, None]) * design.unit[:, None]
-            mean, variance = design.family.moments(times(monomials.evaluate(z, design.degree).T, predictor))
+            eta = times(monomials.evaluate(z, design.degree).T, predictor)
+            mean, variance = design.family.moments(eta if sources.offset is None else eta + sources.offset)
             scores = times(powers[: len(predictor)], weights * (sources.y - mean))
             moments = jnp.concatenate([times(powers, weights * variance), scores])
-            return moments, times(noisy, weights**2 * variance) if squares else None, None
+            mass = times(jnp.concatenate([powers[: 1 + len(z)], responses[:1]]), weights)
+            return moments, times(noisy, weights**2 * variance) if squares else None, mass, None
         moments = times(jnp.concatenate([powers, responses]), weights)
-        return moments, times(noisy, weights**2) if squares else None, None
+        return moments, times(noisy, weights**2) if squares else None, None, None
 
     *totals, estimate = sparse_sum(pair, near, tiles)
-    moments, squared = jax.tree.map(jnp.transpose, totals)
+    moments, squared, mass = jax.tree.map(jnp.transpose, totals)
     origin = jnp.zeros_like(x[:, :1])
     peak = kernel.weights(origin.T, origin, origin, shift)[0]
-    return Sums(
-        moments, squared, jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x)), estimate
-    )
+    centres, peaks = jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x))
+    return Sums(moments, squared, centres, peaks, estimate, mass)
 
 
 def _precise(
@@ -243,6 +262,10 @@ def _precise(
     mean = sums.moments[:, 1 : size + 1] / total
     square = sums.moments[:, monomials.products(size, 1).diagonal()[1:]] / total
     variance, noise = square - mean**2, 16 * float(jnp.finfo(total.dtype).eps)
+    if (ridge := design.ridge) is not None and design.family is None:
+        # The ridge steadies the solve as much as spread within the window does.
+        slopes = tile.fractions * (ridge.strength * (ridge.deviation * design.unit) ** 2)[None]
+        variance += slopes * ridge.per_mass(total, sums.peak[:, None])
     target = (tile.basis - sums.centre) * design.unit[None]
     # A function that has the target's value all over the window drops out of the fit, whatever the centre.
     tied = (variance <= noise * square) & (abs(mean - target) <= noise * abs(target))

@@ -4,9 +4,11 @@ Spreading is the transpose of cubic Lagrange interpolation. So summing a smooth 
 the spread weights, is summing its interpolant over the rows.
 """
 
+import math
 import operator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from jax import lax
 from .. import _monomials as monomials
 from .._kernels import Weighting
 from .._staging import Array, namespace
+from .._warp import Warp
 from .._window import Window
 
 _LAGRANGE = np.array([[-1, 3, -3, 1], [3, -6, 3, 0], [-2, -3, 6, -1], [0, 6, 0, 0]]) / 6
@@ -50,9 +53,10 @@ class Lattice:
         )
 
     @property
-    def nodes(self) -> np.ndarray:
+    def nodes(self) -> Array:
         """Shape (nodes, d)."""
-        return self.origin + np.indices(self.shape).reshape(len(self.shape), -1).T * self.spacing
+        indices = namespace(self).indices(self.shape, self.spacing.dtype).reshape(len(self.shape), -1)
+        return self.origin[None] + indices.T * self.spacing[None]
 
     def moved(self, offset: Array) -> "Lattice":
         return replace(self, origin=self.origin + offset)
@@ -155,30 +159,48 @@ def _along(axis: int, *ends: int) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(*ends))
 
 
+class Offsets(NamedTuple):
+    """The monomials, up to an order, of a row's offset from a node, times `unit`.
+
+    On a warped lattice the offset is in the user's coordinates, divided by the warp's stretch at the node.
+    """
+
+    unit: Array
+    order: int
+    warp: Warp | None = None
+
+
 def node_sums(
-    lattice: Lattice, grid: Array, kernel: Weighting, window: Window, unit: Array, order: int, power: int = 1
+    lattice: Lattice, grid: Array, kernel: Weighting, window: Window, offsets: Offsets, power: int = 1
 ) -> Array:
-    """Σ Kᵖᵒʷᵉʳ · (monomials of offset · unit) · channel at each node: (monomials · c, nodes)."""
+    """Σ Kᵖᵒʷᵉʳ · (monomials of the offset) · channel at each node: (monomials · c, nodes)."""
     channels = jnp.moveaxis(grid, -1, 0)
     separable = kernel.separable(len(lattice.shape)) and window.whitening is None
     method = _by_products if separable and max(lattice.shape) <= _LONGEST_PRODUCT else _by_transform
-    sums = method(lattice, channels, kernel, window, unit, order, power)
+    sums = method(lattice, channels, kernel, window, offsets, power)
     return jnp.concatenate([part.reshape(len(channels), -1) for part in sums])
 
 
 def _by_products(
-    lattice: Lattice, channels: Array, kernel: Weighting, window: Window, unit: Array, order: int, power: int
+    lattice: Lattice, channels: Array, kernel: Weighting, window: Window, offsets: Offsets, power: int
 ) -> list[Array]:
     """One matrix uᵃK(u) for each axis and exponent."""
     sums: dict[tuple[int, ...], Array] = {(): channels}
+    unit, order, warp = offsets
     product = partial(jnp.tensordot, axes=(2, -1), precision="highest")
     for axis, size in reversed(list(enumerate(lattice.shape))):
         offset = np.arange(1 - size, size, dtype=channels.dtype) * lattice.spacing[axis]
         taps = kernel.about_zero(offset[:, None], Window(window.precision[axis, None])) ** power
         index = lax.iota("int32", size)
         toeplitz = index[None] - index[:, None] + (size - 1)
-        taps = monomials.evaluate(offset[None] * unit[axis], order) * taps[None]
-        matrices = jax.vmap(_lookup, (0, None))(taps, toeplitz)
+        if warp is None:
+            taps = monomials.evaluate(offset[None] * unit[axis], order) * taps[None]
+            matrices = jax.vmap(_lookup, (0, None))(taps, toeplitz)
+        else:
+            along = Warp._make(part[axis, None] for part in warp)
+            odd, even = (_lookup(step[:, 0], toeplitz) for step in along.steps(offset[:, None]))
+            bent = odd + along.bend(lattice.origin[axis] + offset[size - 1 :, None]) * even
+            matrices = monomials.evaluate(bent[None] * unit[axis], order) * _lookup(taps, toeplitz)[None]
         # Each product takes the last axis and puts it first, so the axes end in the order they began.
         sums = {
             (a, *tail): part
@@ -189,7 +211,7 @@ def _by_products(
 
 
 def _by_transform(
-    lattice: Lattice, channels: Array, kernel: Weighting, window: Window, unit: Array, order: int, power: int
+    lattice: Lattice, channels: Array, kernel: Weighting, window: Window, offsets: Offsets, power: int
 ) -> list[Array]:
     """Any kernel and bandwidth matrix, by a Fourier transform that is padded so as not to wrap around."""
     padded, axes = tuple(2 * size for size in lattice.shape), tuple(range(-len(lattice.shape), 0))
@@ -198,8 +220,23 @@ def _by_transform(
         jnp.stack(jnp.meshgrid(*steps, indexing="ij"), -1).reshape(-1, len(padded)) * lattice.spacing[None]
     )
     taps = kernel.about_zero(offset, window) ** power
-    taps = monomials.evaluate((offset * unit[None]).T, order) * taps[None]
+    (unit, order, warp), columns = offsets, len(padded)
+    parts = [offset] if warp is None else warp.steps(offset)
+    taps = monomials.evaluate(jnp.concatenate([part.T * unit[:, None] for part in parts]), order) * taps[None]
     spectrum = (
         jnp.fft.rfftn(taps.reshape(-1, 1, *padded), axes=axes) * jnp.fft.rfftn(channels, padded, axes)[None]
     )
-    return list(jnp.fft.irfftn(spectrum, padded, axes)[(..., *map(slice, lattice.shape))])
+    sums = jnp.fft.irfftn(spectrum, padded, axes)[(..., *map(slice, lattice.shape))]
+    if warp is None:
+        return list(sums)
+    # A warped offset is odd + bend · even, of which only the bend depends on the node. Expand its powers.
+    bends, whole = (
+        warp.bend(lattice.nodes).T.reshape(columns, 1, *lattice.shape),
+        dict[tuple[int, ...], Array](),
+    )
+    for exponents, part in zip(monomials.exponents(2 * columns, order), sums, strict=True):
+        odd, even = exponents[:columns], exponents[columns:]
+        factor = math.prod(math.comb(a + b, b) * bend**b for a, b, bend in zip(odd, even, bends, strict=True))
+        total = tuple(map(operator.add, odd, even))
+        whole[total] = whole.get(total, 0) + factor * part
+    return [whole[exponents] for exponents in monomials.exponents(columns, order)]

@@ -34,7 +34,8 @@ class Replica:
     def of(cls, correction: Correction, noise: Noise, fineness: float) -> "Replica":
         """`fineness` is the number of cells to a standard deviation of the kernel."""
         plain, (precision, whitening) = correction.plain, correction.plain.window.typical[:2]
-        x = plain.rows.x if whitening is None else plain.rows.x @ whitening.T
+        x = plain.rows.x if plain.warp is None else plain.warp(plain.rows.x)
+        x = x if whitening is None else x @ whitening.T
         cells = pool(x, precision * fineness * (1 if plain.gaussian else 3), plain.categorical)
         weights = plain.weights / plain.weights.max()
         parts = weights**2 * noise.variance / plain.precisions
@@ -57,7 +58,7 @@ class Replica:
 
     def _fit(self, y: np.ndarray, points: Points, window: Window) -> np.ndarray:
         """The estimates (m, 1, k), or with slopes the gradients (m, d, k), for columns of cell means."""
-        smoother = self.correction.plain.prepare(self.rows, y, self.weights, self.correction.degree, None)
+        smoother = self.correction.plain.alike(self.rows, y, self.weights, self.correction.degree)
         # A window per target gets no lattice: the cells are one already.
         fit = evaluate(smoother, points, window.for_each(len(points.x)))
         return fit.estimate[:, None] if fit.gradient is None else fit.gradient
@@ -86,7 +87,7 @@ class Replica:
         """
         plain, generator = self.correction.plain, np.random.default_rng(seed)
         zeros = np.zeros((len(self.weights), 1))
-        smoother = plain.prepare(self.rows, zeros, self.weights, self.correction.degree, self.variance)
+        smoother = plain.alike(self.rows, zeros, self.weights, self.correction.degree, self.variance)
         unit = np.median(self.variance * self.weights / self.level) / self.weights.max()
         _, variance, *_, window = steady_fit(smoother, points, plain.window, unit * level.variance, terms)
         variance = variance[:, None] if points.slopes is None else self.gradient_variance(points, window)

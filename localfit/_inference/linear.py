@@ -12,12 +12,13 @@ import scipy
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
 from .._limits import MOST_TERMS
-from .._smoother.smoother import Smoother
+from .._smoother.smoother import Guard, Smoother
 from .._smoother.target import Points
+from .._warp import Warp
 from .._window import Window
 
-Prepare = Callable[[Points, np.ndarray, np.ndarray, int, np.ndarray | None], Smoother]
-"""From rows, y of shape (n, k), weights, a degree and each row's variance to a smoother."""
+Prepare = Callable[..., Smoother]
+"""From rows, y of shape (n, k), weights, a degree and each row's variance, and perhaps a `guard`, to a smoother."""
 
 
 class TooFew(ValueError):
@@ -37,6 +38,13 @@ class LinearSmoother(NamedTuple):
     gaussian: bool  # whether the bandwidth is the kernel's standard deviation, rather than its half-width
     copies: np.ndarray | float = 1.0  # how many identical rows each stands for; its weight is their sum
     categorical: Any = False  # which columns hold the codes of categories
+    warp: Warp | None = None  # of the kernel's coordinates
+
+    def alike(
+        self, rows: Points, y: np.ndarray, weights: np.ndarray, degree: int, variance: Any = None
+    ) -> Smoother:
+        """A smoother of other data or terms, whose windows are like this one's."""
+        return self.prepare(rows, y, weights, degree, variance, guard=Guard(self.warp))
 
     @property
     def precisions(self) -> np.ndarray:
@@ -80,7 +88,7 @@ class Correction:
 
     def smoother(self, variance: np.ndarray) -> Smoother:
         """The corrected fit, with this variance for each row."""
-        return self.plain.prepare(self.rows, self.plain.y[:, None], self.plain.weights, self.degree, variance)
+        return self.plain.alike(self.rows, self.plain.y[:, None], self.plain.weights, self.degree, variance)
 
     def overall(self, points: Points) -> tuple[np.ndarray, float]:
         """One fit of these terms to all the data: its values at the points, and its residuals' deviation."""

@@ -20,7 +20,7 @@ _LEAST_GAIN = 2.0
 
 def narrowed(plain: LinearSmoother) -> Window:
     """The window, narrowed a column at a time while AICc, which tail rows do not sway, clearly improves."""
-    smoother = plain.prepare(plain.rows, plain.y[:, None], plain.weights, plain.degree, None)
+    smoother = plain.alike(plain.rows, plain.y[:, None], plain.weights, plain.degree)
     chosen = sample(np.arange(len(plain.y)), _ROWS)
     rows, y, weights = plain.rows.take(chosen), plain.y[chosen], plain.weights[chosen] / plain.weights.max()
     unit = np.ptp(y) or 1.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._families import Family
 from .._smoother.planned import Plan
-from .._smoother.smoother import Engine, Smoother, prepare
+from .._smoother.smoother import TEXTBOOK, Engine, Guard, Smoother, prepare
 from .._smoother.target import Points
 from .._window import Window
 from .arrays import Data
@@ -25,6 +25,7 @@ def prepared(
     engine: Engine | Plan,
     orders: Sequence[bool | None] = (),
     family: Family | None = None,
+    guard: Guard = TEXTBOOK,
 ) -> tuple[Points, Smoother]:
     """The rows of X with Φ, and their smoother. `window` is the bandwidth if it is known."""
     check_terms(basis, degree, data.x)
@@ -36,5 +37,5 @@ def prepared(
         )
     points = Points(data.x, basis_values(basis, data.x, "rows of X"))
     return points, prepare(
-        points, data.y, data.weights, weighting, int(degree), dtype, window, None, engine, family
+        points, data.y, data.weights, weighting, int(degree), dtype, window, None, engine, family, guard
     )

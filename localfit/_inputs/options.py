@@ -18,6 +18,7 @@ class Options(NamedTuple):
     basis: Any
     degree: Any
     kernel: Any
+    guard: Any
     span: Any
     robust: Any
     family: Any
@@ -32,12 +33,21 @@ class Options(NamedTuple):
     tolerance: Any
     devices: Any
     dtype: Any
+    partial: bool = False  # whether the bandwidth names some columns, and leaves the others to be selected
+
+    @property
+    def guarded(self) -> bool:
+        """Whether a fit with a fixed basis is the guarded one."""
+        automatic = self.partial or (isinstance(self.bandwidth, str) and self.bandwidth == "auto")
+        return automatic and self.span is None if self.guard is None else bool(self.guard)
 
     @property
     def criterion(self) -> str | None:
         """What selects the bandwidth or the span, unless that was given."""
         setting = self.bandwidth if self.span is None else self.span
-        return setting if isinstance(setting, str) else None
+        if isinstance(setting, str):
+            return "cv" if setting == "auto" else setting
+        return "cv" if self.partial else None
 
     def given(self, *names: str) -> list[str]:
         return [
@@ -48,18 +58,24 @@ class Options(NamedTuple):
 def check_combination(options: Options, sample: Sample, learnt: bool) -> None:
     """Refuse settings that are unknown, would have no effect, or do not work together."""
     bandwidth, span, criterion = options.bandwidth, options.span, options.criterion
-    if isinstance(bandwidth, str) and bandwidth not in SELECTORS:
+    if isinstance(bandwidth, str) and bandwidth not in (names := ("auto", *SELECTORS)):
         raise ValueError(
-            f"bandwidth must be numeric or one of {', '.join(map(repr, SELECTORS))}, got {bandwidth!r}"
+            f"bandwidth must be numeric or one of {', '.join(map(repr, names))}, got {bandwidth!r}"
         )
     if span is not None and not (span in CRITERIA if isinstance(span, str) else _positive(span)):
         raise ValueError(
             f"span must be a positive number or one of {', '.join(map(repr, CRITERIA))}, got {span!r}"
         )
-    if span is not None and not (isinstance(bandwidth, str) and bandwidth == "cv"):
+    if span is not None and not (isinstance(bandwidth, str) and bandwidth in ("auto", "cv")):
         raise ValueError("span takes the place of bandwidth: give only one of them")
-    if not isinstance(options.robust, bool | np.bool_):
-        raise ValueError(f"robust must be True or False, got {options.robust!r}")
+    if not (
+        options.robust == "loess" if isinstance(options.robust, str) else isinstance(options.robust, _BOOLEAN)
+    ):
+        raise ValueError(f"robust must be True, False or 'loess', got {options.robust!r}")
+    if not isinstance(options.guard, _BOOLEAN | None):
+        raise ValueError(f"guard must be True, False or None, got {options.guard!r}")
+    if sample.trials is not None and options.family != "binomial":
+        raise ValueError(f"trials would have no effect: it is for family='binomial', got {options.family!r}")
 
     steering = options.given("bounds", "matrix", "shared", "optimizer", "max_steps")
     for applies, allowed, reason in (
@@ -74,6 +90,8 @@ def check_combination(options: Options, sample: Sample, learnt: bool) -> None:
     present = {
         "span": span is not None,
         "robust": options.robust,
+        "guard": options.guard,
+        "a bandwidth for some columns": options.partial,
         "family": likelihood,
         "a column of categories": sample.columns.categorical.any(),
         "a learnt or tuned basis": learnt,
@@ -88,12 +106,13 @@ def check_combination(options: Options, sample: Sample, learnt: bool) -> None:
             raise ValueError(f"{first} does not combine with {second}: {reason}")
 
 
+_BOOLEAN = bool | np.bool_
 _ITS_OWN = "its stages are plain least-squares fits with fixed bandwidths. Pass a fixed function as the basis"
 _ONE_BY_ONE = "each has its own weights, so fit them one by one"
 _CONFLICTS = (
     *(
         (name, "a learnt or tuned basis", _ITS_OWN)
-        for name in ("span", "robust", "family", "a column of categories")
+        for name in ("span", "robust", "family", "guard", "a column of categories")
     ),
     ("robust", "family", "its weights are for residuals with a symmetric distribution"),
     ("robust", "several responses", _ONE_BY_ONE),
@@ -101,6 +120,7 @@ _CONFLICTS = (
     *(("family", repr(name), "that is for least squares. Use 'cv'") for name in ("gcv", "aicc", "plugin")),
     ("span", "a span for each response", "pass shared=True, or fit them one by one"),
     ("span", "a column of categories", "they have no distances to find neighbours by. Use a bandwidth"),
+    ("matrix", "a bandwidth for some columns", "its entries do not belong to single columns"),
     ("matrix", "a column of categories", "they have no directions to mix"),
     ("'plugin'", "a column of categories", "they have no curvature. Use 'cv'"),
     ("method='lattice'", "a column of categories", "they cannot be interpolated"),
@@ -119,7 +139,7 @@ def checked_family(family: Any, y: np.ndarray) -> Family | None:
     if family == "binomial" and not 0 <= y.min() <= y.max() <= 1:
         raise ValueError(
             f"y must lie from 0 to 1 for family='binomial', but ranges from {y.min():g} to {y.max():g}. For counts"
-            " of successes, pass their proportions as y and the trials as weights"
+            " of successes, pass their proportions as y and their totals as trials"
         )
     if family == "poisson" and y.min() < 0:
         raise ValueError(f"y must not be negative for family='poisson', got {y.min():g}")

@@ -19,6 +19,7 @@ class Sample:
     columns: Columns
     responses: tuple[str, ...]
     dropped: int
+    trials: np.ndarray | None = None  # of a binomial y; the weights have been multiplied by them
 
     @cached_property
     def in_use(self) -> np.ndarray:
@@ -38,12 +39,12 @@ class Sample:
         return np.asarray(labels)[self.in_use] if np.shape(labels) == self.in_use.shape else labels
 
 
-def read_sample(X: Any, y: Any, weights: Any, missing: str, **per_row: Any) -> Sample:
+def read_sample(X: Any, y: Any, weights: Any, missing: str, trials: Any = None, **per_row: Any) -> Sample:
     """Convert, copy and check what was passed to `fit`.
 
     Any further arguments `per_row`, such as `groups`, are only checked to be in line with the others.
     """
-    check_aligned(X=X, y=y, weights=weights, **per_row)
+    check_aligned(X=X, y=y, weights=weights, trials=trials, **per_row)
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop', got {missing!r}")
     (x, columns), (y, responses) = read_columns(X, "X"), read_columns(y, "y")
@@ -52,6 +53,10 @@ def read_sample(X: Any, y: Any, weights: Any, missing: str, **per_row: Any) -> S
     data = shaped_data(x, y, None if weights is None else read_columns(weights, "weights")[0])
     x, y = np.array(data.x, order="C"), np.array(data.y, order="C")
     weights = data.weights if weights is None else np.array(data.weights)
+    if trials is not None:
+        trials = _checked_trials(trials, len(x), missing)
+        weights = weights * trials
+        y[trials == 0] = 0  # The share of no trials is often held as NaN.
     data, dropped = Data(x, y, weights, data.response_shape), 0
     if missing == "drop":
         complete = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(weights)
@@ -64,4 +69,16 @@ def read_sample(X: Any, y: Any, weights: Any, missing: str, **per_row: Any) -> S
     names = responses.names or tuple(label.replace("x", "y") for label in responses.labels)
     if columns.categorical.any():
         columns = columns.seen_in(x[weights > 0])
-    return Sample(data, columns, names, dropped)
+    return Sample(data, columns, names, dropped, trials)
+
+
+def _checked_trials(trials: Any, rows: int, missing: str) -> np.ndarray:
+    counts = read_columns(trials, "trials")[0]
+    if counts.shape not in ((), (rows,)):
+        raise ValueError(
+            f"trials must be a number or have shape ({rows},) to match X, got shape {counts.shape}"
+        )
+    bad = (counts < 0) | (~np.isfinite(counts) & (missing == "raise"))
+    if bad.any():
+        raise ValueError(f"trials must be finite and not negative, got {counts[bad].flat[0]:g}")
+    return np.array(np.broadcast_to(counts, (rows,)))

@@ -17,7 +17,7 @@ from .._engine.tiles import bucket
 from .._limits import MOST_DEGREE, MOST_TERMS, check_size
 from .._smoother.target import Points
 from .._staging import Array, column_range, fetch, finite_rows, namespace, traced
-from .arrays import float_type
+from .arrays import float_type, numbers
 
 Basis: TypeAlias = Callable[[Array], Array]
 """Φ: one point, shape (d,), to the values of the basis functions there, shape (q,)."""
@@ -55,6 +55,16 @@ def check_terms(basis: Any, degree: Any, x: Array) -> None:
             f"degree {degree} in {size} {'columns' if basis is None else 'basis functions'} makes {terms:,}"
             f" terms at each target; the limit is {MOST_TERMS}. Lower the degree, or pass a smaller basis"
         )
+
+
+def checked_ridge(ridge: Any) -> Array | None:
+    """λ as a scalar."""
+    if ridge is None:
+        return None
+    value = numbers(ridge, "ridge")
+    if value.shape != () or not (traced(value) or 0 <= value < np.inf):
+        raise ValueError(f"ridge must be one finite number, zero or positive, got {ridge!r}")
+    return value
 
 
 def _basis_size(basis: Any, x: Array) -> int:

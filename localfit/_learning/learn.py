@@ -21,9 +21,9 @@ FEWEST_ROWS = 16
 Procedure = Callable[[Lesson], Average]
 
 
-def is_learnt(basis: Any, bandwidth: Any) -> bool:
+def is_learnt(basis: Any, selecting: bool) -> bool:
     """A pytree's parameters are tuned with the bandwidths, and so not when those are given."""
-    return isinstance(basis, str) or (isinstance(bandwidth, str) and len(parametric.parameters(basis)) > 0)
+    return isinstance(basis, str) or (selecting and len(parametric.parameters(basis)) > 0)
 
 
 def check_options(bandwidth: Any, responses: int, options: dict[str, Any]) -> None:
@@ -38,7 +38,7 @@ def check_options(bandwidth: Any, responses: int, options: dict[str, Any]) -> No
     reasons = {
         "several responses": (responses > 1, "each needs its own basis, so fit them one by one"),
         f"bandwidth={bandwidth!r}": (
-            selecting and bandwidth != "cv",
+            selecting and bandwidth not in ("auto", "cv"),
             "only cross-validation sees what was learnt",
         ),
         "matrix": (
@@ -51,6 +51,7 @@ def check_options(bandwidth: Any, responses: int, options: dict[str, Any]) -> No
         own = "its stages have their own searches"
         reasons |= {
             "a given bandwidth": (basis == "auto" and not selecting, "each candidate has its own"),
+            "a bandwidth for some columns": (options["partial"], own),
             "degree": (options["degree"] != 1, "the degrees are chosen from the data"),
             "kernel": (
                 as_kernel(options["kernel"]).shape != "gaussian",

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from .._inputs.terms import target_points
 from .._smoother.many import evaluate_many
+from .._smoother.widening import doubtful
 from .local import LocalState
 from .model import Model
 from .results import host_precision
@@ -110,7 +111,9 @@ class Batch(Sequence[Any]):
                     )
             fits = zip(jobs, evaluate_many(list(jobs.values()), self._mesh), strict=True)
         return {
-            i: self._models[i]._shaped(fit.estimate, targets[i][1]) for i, fit in fits if not fit.status.any()
+            i: self._models[i]._shaped(fit.estimate, targets[i][1])
+            for i, fit in fits
+            if not (fit.status.any() or len(doubtful(jobs[i][0], fit)))
         }
 
     def _gathered(self, results: dict[int, np.ndarray]) -> Any:

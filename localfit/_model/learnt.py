@@ -105,6 +105,9 @@ class LearntState(Trained):
             [self._score(lesson.counted @ lesson.residuals(lambda part: learn(part).predict) ** 2)]
         )
 
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.average.lesson.y[:, None], self.average.lesson.counted
+
     def inferences(self, equal_variance: bool) -> list[LearntInference]:
         """What gives intervals, for the one response."""
         return [LearntInference(self._probed, np.bincount(self.training.distinct[1]), equal_variance)]

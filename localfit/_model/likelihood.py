@@ -16,10 +16,11 @@ from .state import trace
 @dataclass(frozen=True)
 class LikelihoodState(LocalState):
     family: Family
+    trials: np.ndarray  # of each row; the training weights have been multiplied by them
 
     def edf(self) -> np.ndarray:
         fit = self.at_rows()
-        return trace(fit.leverage * self._variance[:, None], self.training.data.weights)
+        return trace(fit.leverage * self._variance[:, None], self.training.data.weights) + self.level_freedom
 
     def sigma(self) -> np.ndarray:
         """The root of the dispersion: Var(y) is its square times the family's variance, at the average weight.
@@ -28,7 +29,7 @@ class LikelihoodState(LocalState):
         """
         y, weights = self.training.data.y[:, 0], self.training.data.weights
         if self._binary:
-            return np.array([weights.mean() ** -0.5 if self._counted else 1.0])
+            return np.array([self.trials.mean() ** -0.5])
         fit = self.at_rows()
         kept = np.maximum(1 - weights / weights.max() * self._variance * fit.leverage[:, 0], 0.01)
         squares = (y - self.family.moments(fit.estimate[:, 0])[0]) ** 2
@@ -38,13 +39,11 @@ class LikelihoodState(LocalState):
         """The working response of a GLM, and its weights."""
         eta, (y, weights) = self.at_rows().estimate, self.training.data[1:3]
         response = eta + (y - self.family.moments(eta)[0]) / self._variance[:, None]
-        return response, weights * self._variance, weights if self._single else 1.0
+        return response, weights * self._variance, weights / self.trials if self._binary else 1.0
 
     def inferences(self, equal_variance: bool) -> list[Inference]:
-        weights = self.training.data.weights
-        scale = self.sigma()[0] / np.sqrt(
-            np.average(self._variance, weights=None if self._single else weights)
-        )
+        precisions = self.trials if self._binary else self.training.data.weights
+        scale = self.sigma()[0] / np.sqrt(np.average(self._variance, weights=precisions))
         return [_Known(self._corrections[0], True, self.selected, scale=float(scale))]
 
     def cv_error(self) -> np.ndarray:
@@ -62,18 +61,9 @@ class LikelihoodState(LocalState):
         variance = self.family.moments(self.at_rows().estimate[:, 0].astype(float))[1]
         return np.maximum(variance, 1e-9 * variance.max())
 
-    @property
-    def _counted(self) -> bool:
-        """Whether the weights are whole numbers, and so count the trials of 0/1 data."""
-        return not (self.training.data.weights % 1).any()
-
-    @property
-    def _single(self) -> bool:
-        """Whether each row is one trial, whose weight does not change its variance."""
-        return self._binary and not self._counted
-
     @cached_property
     def _binary(self) -> bool:
+        """Whether y is 0 or 1 throughout. Its variance then follows from the trials, whatever the weights."""
         return self.family is Family.BINOMIAL and bool(np.isin(self.training.data.y, (0, 1)).all())
 
 

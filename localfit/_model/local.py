@@ -17,10 +17,21 @@ from .._inputs.terms import Basis, basis_values, function_name, target_points
 from .._selection.copies import merge_copies
 from .._selection.criteria import Scoring
 from .._selection.direct import cross_validate
+from .._selection.held_out import borrowed, held_out
+from .._selection.survey import survey
 from .._smoother.equivalent import itself, summaries
-from .._smoother.smoother import Smoother, by_response, fit_by_response, prepare
+from .._smoother.global_fit import global_terms
+from .._smoother.smoother import (
+    TEXTBOOK,
+    Guard,
+    Smoother,
+    by_response,
+    fit_by_response,
+    in_working_units,
+    prepare,
+)
 from .._smoother.target import Fit, Points, Status
-from .._smoother.widening import evaluate_widening
+from .._smoother.widening import evaluate_widening, thin_windows
 from .._window import Window
 from .state import noise_level, trace, with_response_axis
 
@@ -45,6 +56,7 @@ class Training:
     basis: Basis | None
     scoring: Scoring
     merge_copies: bool
+    guard: Guard
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +70,9 @@ class Training:
         if len(kept) == len(places):
             return Validation(self.smoother, self.scoring, self.rows)
         y, weights = self.data.y[kept], np.bincount(places, self.data.weights)
-        merged = self.prepare_like(self.rows.take(kept), y, weights, family=self.smoother.data.family)
+        merged = self.prepare_like(
+            self.rows.take(kept), y, weights, family=self.smoother.data.family, guard=self.guard
+        )
         groups = None if self.scoring.groups is None else self.scoring.groups[kept]
         return Validation(merged, self.scoring._replace(groups=groups), self.rows.take(kept))
 
@@ -66,7 +80,9 @@ class Training:
         """With each row's weight multiplied, perhaps by 0."""
         data = self.data._replace(weights=self.data.weights * factors)
         y = np.where(data.weights[:, None] > 0, data.y, np.median(data.y))  # An outlier could overflow.
-        return replace(self, data=data, smoother=self.prepare_like(self.rows, y, data.weights))
+        return replace(
+            self, data=data, smoother=self.prepare_like(self.rows, y, data.weights, guard=self.guard)
+        )
 
     def prepare_like(
         self,
@@ -76,6 +92,7 @@ class Training:
         degree: int | None = None,
         variance: np.ndarray | None = None,
         family: Family | None = None,
+        guard: Guard = TEXTBOOK,
     ) -> Smoother:
         """A smoother of other data, terms or noise, with this one's kernel, precision and engine."""
         design = self.smoother.data
@@ -91,6 +108,7 @@ class Training:
             variance,
             self.smoother.engine,
             family,
+            guard,
         )
 
     def check_basis(self) -> None:
@@ -127,7 +145,12 @@ class Trained(ABC):
 
     def sigma(self) -> np.ndarray:
         fit, (_, y, weights, _) = self.at_rows("variance"), self.training.data
-        return noise_level(y - fit.estimate, weights, fit, weights)
+        return noise_level(y - fit.estimate, weights, fit, weights, self.level_freedom)
+
+    @property
+    def level_freedom(self) -> np.ndarray | float:
+        """About the degrees of freedom that a global model's effects of levels add to the leverages."""
+        return 0.0
 
     def refusal(self, kind: str) -> str | None:
         return None
@@ -158,7 +181,18 @@ class LocalState(Trained):
         return self.training
 
     def edf(self) -> np.ndarray:
-        return trace(self._own.leverage, self.training.data.weights)
+        return trace(self._own.leverage, self.training.data.weights) + self.level_freedom
+
+    @cached_property
+    def level_freedom(self) -> np.ndarray | float:
+        design = self.training.smoother.data
+        if (
+            not design.kernel.categories
+            or (changes := held_out(design, np.arange(len(design.sources.x)))) is None
+        ):
+            return 0.0
+        precision = np.atleast_2d(self.window.precision)[:, design.kernel.categorical]
+        return (changes.leverage * borrowed(changes.odds[:, :, None], precision.T)).sum((0, 1))
 
     @cached_property
     def _own(self) -> Fit:
@@ -166,7 +200,9 @@ class LocalState(Trained):
 
     def _at(self, points: Points, extra: str | None) -> Fit:
         def part(smoother: Smoother, window: Window) -> Fit:
-            return evaluate_widening(smoother, points, window, extra)
+            fit = evaluate_widening(smoother, points, window, extra)
+            fit.status[thin_windows(smoother, points, window, fit)] = Status.THIN
+            return fit
 
         if self.per_response:
             fit = fit_by_response(part, self.training.smoother, self.window)
@@ -192,19 +228,29 @@ class LocalState(Trained):
             return by_response(score, validation.smoother, self.window)[:, 0]
         return score(validation.smoother, self.window)
 
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        sources = self.training.validation.smoother.data.sources
+        y = self.training.data.y[self.training.distinct[0]]
+        return y, sources.weight * survey(sources.x, sources.weight).scored
+
     def window_of(self, response: int) -> Window:
         return jax.tree.map(lambda array: array[response], self.window) if self.per_response else self.window
 
     def equivalent_kernel(self, x: np.ndarray, response: int) -> np.ndarray:
-        """ℓ at one finite target, (1, d). A likelihood has that of its last step."""
-        training, design = self.training, self.training.smoother.data
+        """ℓ at one finite target, (1, d), less any effects of levels. A likelihood has that of its last step."""
+        smoother, design = self.training.smoother, self.training.smoother.data
         window = self.window_of(response)
         window = window._replace(precision=window.at(x).precision.ravel(), span=None)
-        weights = self.working()[1] if design.family else training.data.weights
-        target = self.points(x, False)
-        return np.asarray(
-            summaries(training.rows, target, weights, window, design.kernel, None, itself, design.degree)
-        )[0]
+        weights = self.working()[1] if design.family else self.training.data.weights
+        weights, ridge = weights / weights.max(), None if design.textbook else design.ridge
+        rows, target = Points(*design.sources[:2]), in_working_units(smoother, self.points(x, False))
+        local = summaries(rows, target, weights, window, design.kernel, None, itself, design.degree, ridge)
+        kernel = np.asarray(local)[0]
+        if ridge is None:
+            return kernel
+        terms, root = global_terms(design, rows.basis), np.sqrt(weights)
+        reliance = global_terms(design, target.basis)[:, 0] - terms @ kernel
+        return kernel + root * (np.linalg.pinv(terms * root) @ reliance)
 
     def inferences(self, equal_variance: bool) -> list[Inference]:
         return [Inference(each, equal_variance, self.selected) for each in self._corrections]
@@ -230,6 +276,7 @@ class LocalState(Trained):
                 gaussian=design.kernel.gaussian,
                 copies=np.bincount(places, np.broadcast_to(excess, places.shape)),
                 categorical=design.kernel.categorical,
+                warp=training.smoother.warp,
             )
             narrow = self.selected and design.family is None
             corrections.append(Correction(plain._replace(window=narrowed(plain)) if narrow else plain))

@@ -39,15 +39,19 @@ class Model(Results):
 
     def summary(self) -> Summary:
         """The settings and the quality of the fit, as a table for a terminal or a notebook."""
-        measures = {
-            "edf": self.edf,
-            "sigma": self.sigma,
-            "R²": self.r_squared,
-            "cv error (RSE)": self.cv_error,
-        }
+        names = "edf", "sigma", "R²", "held-out R²", "held-out RMSE", "cv error (RSE)"
         if self._settings.family is not None:
-            names = "edf", "√dispersion", "deviance explained", "cv error (√ deviance share)"
-            measures = dict(zip(names, measures.values(), strict=True))
+            explained = "deviance explained"
+            names = (
+                "edf",
+                "√dispersion",
+                explained,
+                f"held-out {explained}",
+                "",
+                "cv error (√ deviance share)",
+            )
+        values = self.edf, self.sigma, self.r_squared, *self._held_out(), self.cv_error
+        measures = {name: value for name, value in zip(names, values, strict=True) if name}
         copies, served = self._state.copies, self.on_lattice()[self._sample.in_use]
         return summarise(self._sample, self._settings, measures, copies, self.status(), served)
 

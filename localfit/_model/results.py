@@ -226,6 +226,18 @@ class Results:
             left, total = (weights @ family.deviance(y, each) for each in (fitted, family.link(mean)))
         return self._shaped(1 - np.where(np.ptp(y, axis=0) > 0, left, 0) / np.where(total > 0, total, 1), ())
 
+    def _held_out(self) -> tuple[Any, Any]:
+        """The R² and the RMSE that `cv_error` amounts to. Unlike it, they stay put when a constant is added to y."""
+        error = np.ravel(self.cv_error).astype(float)
+        if self._settings.family is not None:
+            return 1 - error**2, None
+        y, weights = self._state.scored()
+        size = abs(y).max(0) + np.finfo(float).tiny  # Dividing by it keeps the squares in range.
+        y = y / size
+        squares, variance = (np.average(each**2, 0, weights) for each in (y, y - np.average(y, 0, weights)))
+        lost = error**2 * squares
+        return 1 - lost / np.where(np.ptp(y, axis=0) > 0, variance, np.inf), size * np.sqrt(lost)
+
     def _targets(self, targets: Any, gradient: bool) -> tuple[np.ndarray, tuple[int, ...]]:
         x, shape = self._sample.columns.targets(targets)
         check_results(*x.shape[: 1 + gradient], len(self._sample.responses))
@@ -278,7 +290,9 @@ class Results:
 
 
 def _warn(status: np.ndarray, noun: str, marks: str, stacklevel: int = 3) -> None:
-    widened, reduced, separated = ((status == code).any(1).sum() for code in list(Status)[Status.WIDENED :])
+    widened, reduced, separated, thin = (
+        (status == code).any(1).sum() for code in list(Status)[Status.WIDENED :]
+    )
     sentences = []
     if widened or reduced:
         sentences.append(
@@ -290,7 +304,12 @@ def _warn(status: np.ndarray, noun: str, marks: str, stacklevel: int = 3) -> Non
     if separated:
         sentences.append(
             f"At {separated} of {len(status)} {noun} the outcomes within the bandwidth are separated, so the"
-            " likelihood has no maximum and a local mean stands in."
+            " likelihood has no maximum and a penalised fit stands in."
+        )
+    if thin:
+        sentences.append(
+            f"{thin} of {len(status)} {noun} have too few rows nearby, so their estimates are extrapolations that"
+            " may be far off."
         )
     if sentences:
         advice = f"{marks} marks them. Use a larger bandwidth, or stay within the data."

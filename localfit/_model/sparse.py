@@ -72,6 +72,9 @@ class SparseState:
         residuals = (y - fit.estimate[:, 0]) / np.maximum(1 - fit.leverage * weights / weights.max(), 1e-3)
         return root_ratio(weights @ residuals**2, weights @ y**2)[None]
 
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.fit.rows.y[:, None], self.fit.rows.weights
+
     def points(self, x: np.ndarray, gradient: bool) -> Points:
         if gradient:
             raise ValueError(

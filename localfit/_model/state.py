@@ -8,6 +8,7 @@ import numpy as np
 
 from .._inference.limits import Limits, Request
 from .._smoother.target import Fit, Points, Status
+from .._staging import Array
 
 
 class Limiting(Protocol):
@@ -44,6 +45,9 @@ class State(Protocol):
     def cv_error(self) -> np.ndarray:
         """The cross-validated score of each response."""
 
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        """The y, (n, k), and the weights that `cv_error` is relative to."""
+
     def inferences(self, equal_variance: bool) -> Sequence[Limiting]:
         """One for each response."""
 
@@ -56,9 +60,14 @@ def trace(diagonal: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return weights / weights.max() @ diagonal
 
 
-def noise_level(residuals: np.ndarray, weights: np.ndarray, fit: Fit, used: np.ndarray) -> np.ndarray:
-    """√(RSS / (n − 2 tr S + tr SᵀS)), or NaN if the fit interpolates. `used` are the weights in S."""
-    freedom = len(weights) - trace(2 * fit.leverage - fit.variance, used)
+def noise_level(
+    residuals: np.ndarray, weights: np.ndarray, fit: Fit, used: np.ndarray, spent: Array = 0.0
+) -> np.ndarray:
+    """√(RSS / (n − 2 tr S + tr SᵀS)), or NaN if the fit interpolates. `used` are the weights in S.
+
+    `spent` are any degrees of freedom that the fit's leverages leave out.
+    """
+    freedom = len(weights) - trace(2 * fit.leverage - fit.variance, used) - spent
     freedom[freedom < np.sqrt(np.finfo(fit.leverage.dtype).eps) * len(weights)] = np.nan
     return np.sqrt(weights / weights.mean() @ residuals**2 / freedom)
 

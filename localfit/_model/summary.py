@@ -13,6 +13,7 @@ from .._inputs.terms import Basis, function_name
 from .._inputs.times import duration_text
 from .._kernels import Kernel
 from .._selection.space import Selection
+from .._smoother.smoother import Smoother
 from .._smoother.target import Status
 from .tables import Table, counted
 
@@ -23,6 +24,7 @@ _MARKS = {
     Status.WIDENED: "had their window widened",
     Status.REDUCED: "got fewer terms",
     Status.SEPARATED: "had separated outcomes",
+    Status.THIN: "had too few rows nearby",
 }
 
 
@@ -114,6 +116,26 @@ def summarise(
         if count := int(np.sum(status == code)):
             lines.append(("marked", f"{count:,} rows {words}"))
     return Summary(model.title or title, tuple(lines))
+
+
+def guard_notes(smoother: Smoother, columns: Columns) -> tuple[tuple[str, str], ...]:
+    """What a guarded fit did, in plain words."""
+    if not smoother.guarded:
+        return ()
+    categories = [columns.labels[j] for j in np.flatnonzero(columns.categorical)]
+    lines = [("guard", "where rows are few, slopes lean on one fit to all the rows")] * bool(
+        smoother.data.degree
+    )
+    if categories:
+        lines.append(
+            ("guard", f"each level of {listed(categories)} has an overall effect, shrunk if it is unclear")
+        )
+    if smoother.warp is not None:
+        names = listed([columns.labels[j] for j in smoother.warp.columns])
+        lines.append(
+            ("guard", f"windows widen in the thin tails of {names}; the bandwidth is that at the median")
+        )
+    return tuple(lines) or (("guard", "on, with nothing to change in this fit"),)
 
 
 def _bandwidth(bandwidth: np.ndarray, columns: Columns) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._archive import file, learnt
 from .._archive.functions import matching
-from .._archive.record import Found
+from .._archive.record import Found, upgraded
 from .._bid import sparse_model
 from .._inputs.arrays import Data
 from .._inputs.categories import Levels
@@ -49,9 +49,10 @@ copyreg.pickle(SparseModel, _pickled)
 
 
 def _restored(record: dict[str, Any], basis: Any, kernel: Any, devices: Any = None) -> Model:
+    record = upgraded(record)
     levels = tuple(each and Levels(*each) for each in record["columns"]["levels"])
     columns = Columns(**record["columns"] | {"levels": levels})
-    sample = Sample(Data(**record["data"]), columns, record["responses"], record["dropped"])
+    sample = Sample(Data(**record["data"]), columns, record["responses"], record["dropped"], record["trials"])
     with host_precision():
         basis = matching("basis", basis, record.get("basis"), tuned=bool(record.get("learnt")))
         shape = matching("kernel", kernel and as_kernel(kernel).shape, record.get("kernel"))

@@ -13,8 +13,9 @@ from .._smoother.nodes import Spread, fit_nodes
 from .._smoother.planned import merged, read, spread_planned
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
-from .._staging import Array, namespace, take, traced
+from .._staging import Array, fetch, namespace, take, traced
 from .._window import Window
+from .held_out import HeldOut, held_out
 
 CRITERIA = ("cv", "gcv", "aicc")
 SELECTORS = (*CRITERIA, "plugin")
@@ -119,6 +120,7 @@ class Problem:
     criterion: Criterion
     spread: Spread | None = None  # a plan's lattice, which serves the rows that it can
     tolerance: Array | None = None
+    held_out: HeldOut | None = None
 
     def errors(self, window: Window, care: Care | None = None) -> Array:
         """The squared error of each response at this bandwidth, in the design's units."""
@@ -141,7 +143,10 @@ class Problem:
         """The fits that are scored, and which of them still need the careful pass."""
         if self.spread is None:
             window = window if traced(window) else window.for_each(len(self.y))
-            return fit_targets(self.design, self.targets, window, extra=None, careful=careful)
+            fit, unsure = fit_targets(self.design, self.targets, window, extra=None, careful=careful)
+            if self.held_out is not None:
+                fit = self.held_out.applied(fetch(fit), window, self.design.kernel.categorical)
+            return fit, unsure
         near = read(fit_nodes(self.spread, window, self.tolerance), Points(*self.targets[:2]))
         near = without_own_rows(near, self.y, self.weight, self.criterion.name, 0.2)
         near = near._replace(on_lattice=near.on_lattice & (near.status == Status.OK.value))
@@ -172,9 +177,9 @@ def pose(smoother: Smoother, scoring: Scoring, scored: Array | None = None) -> P
     weight = sources.weight if scored is None else xp.where(scored, sources.weight, 0)
     group = sources.group if scoring.criterion == "cv" else np.full(len(weight), -1, np.int32)
     targets = Targets(sources.x, sources.basis, group, weight > 0)
-    problem = Problem(
-        design, targets, sources.y, weight, criterion_of(smoother, scoring.criterion, sources.y, weight)
-    )
+    criterion = criterion_of(smoother, scoring.criterion, design.observed, weight)
+    changes = held_out(smoother.data, smoother.layout.index, scoring.groups, scoring.criterion == "cv")
+    problem = Problem(design, targets, sources.y, weight, criterion, held_out=changes)
     if smoother.plan is None or scoring.groups is not None:
         return problem
     spread = spread_planned(smoother.data, smoother.plan, None)

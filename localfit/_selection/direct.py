@@ -47,7 +47,7 @@ class Scorer:
     def _by_leverage(self, window: Window) -> np.ndarray:
         """For a likelihood, leaving a row out is taken as one Newton step."""
         smoother, name, family = self.smoother, self.scoring.criterion, self.smoother.data.family
-        y, weight = (array[self.chosen] for array in smoother.data.sources[2:4])
+        y, weight = smoother.data.observed[self.chosen], smoother.data.sources.weight[self.chosen]
         fit, criterion = evaluate(smoother, self.points, window), criterion_of(smoother, name, y, weight)
         if family is None:
             fit = fit._replace(estimate=(fit.estimate - smoother.level) / smoother.spread)

@@ -184,7 +184,7 @@ class _Run:
 
     def _criterion(self, rows: np.ndarray) -> Criterion:
         return criterion_of(
-            self.smoother, self.scoring.criterion, self.smoother.data.sources.y[rows], self.weight[rows]
+            self.smoother, self.scoring.criterion, self.smoother.data.observed[rows], self.weight[rows]
         )
 
     def _spread(self, lattice: Lattice) -> None:

@@ -34,10 +34,8 @@ def _member(
 ) -> tuple[Problem, Survey, Search]:
     scales = survey(smoother.data.sources.x, smoother.data.sources.weight)
     problem = pose(smoother, scoring, smoother.layout.arrange(scales.scored))
-    targets, y, weight = jax.tree.map(
-        lambda array: array[:size], (problem.targets, problem.y, problem.weight)
-    )
-    problem = replace(problem, design=trimmed(problem.design, size), targets=targets, y=y, weight=weight)
+    rows = {name: getattr(problem, name) for name in ("targets", "y", "weight", "held_out")}
+    problem = replace(problem, design=trimmed(problem.design, size), **jax.tree.map(lambda a: a[:size], rows))
     return problem, scales._replace(scored=None), search
 
 

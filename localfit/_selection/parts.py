@@ -25,6 +25,7 @@ from .._smoother.tiled import facing, placed
 from .._staging import Array, in_threads, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
+from .held_out import held_out
 
 SUBSAMPLE = 1536
 """Rows that are searched by themselves, for a start."""
@@ -114,9 +115,10 @@ def exactly(
     x, basis, y = (take(array, order.arrange(rows)) for array in sources[:3])
     group = order.arrange(own) if scoring.criterion == "cv" else np.full(len(x), -1, np.int32)
     weight, design = order.pad_zero(weight.astype(x.dtype)), placed(design, size)
-    whole = Targets(x, basis, group, weight > 0), y, weight
+    changes = held_out(bulk.design, order.arrange(rows), scoring.groups, scoring.criterion == "cv")
+    whole = Targets(x, basis, group, weight > 0), y, weight, changes
     parts = (jax.tree.map(lambda array, i=i: array[i : i + size], whole) for i in range(0, len(x), size))
-    return [Problem(design, targets, y, weight, criterion) for targets, y, weight in parts]
+    return [Problem(design, at, y, weight, criterion, held_out=changes) for at, y, weight, changes in parts]
 
 
 @partial(jax.jit, static_argnames="careful")
@@ -132,7 +134,7 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
     """The score over all the `scored` rows, with every fit within the tolerance."""
     bulk, sources = smoother.bulk, smoother.data.sources
     weight = np.where(scored, sources.weight, 0)
-    criterion = criterion_of(smoother, scoring.criterion, sources.y, weight)
+    criterion = criterion_of(smoother, scoring.criterion, smoother.data.observed, weight)
     total = np.zeros(len(criterion.norm) + 1, smoother.dtype)
     bulk.guide = bulk.guide or window
     if scoring.groups is None:
@@ -166,7 +168,7 @@ def lattice_scorer(
     lattice = bulk.lattice(narrowest, 1.3 * roughness(design.kernel) * narrowest.sharpness)
     if bulk.cost(lattice) > 2e9:
         return None
-    criterion = criterion_of(smoother, scoring.criterion, design.sources.y[rows], design.sources.weight[rows])
+    criterion = criterion_of(smoother, scoring.criterion, design.observed[rows], design.sources.weight[rows])
     part = on_lattice(bulk.spread(lattice), bulk, design.sources.weight, rows, criterion)
     return lambda window: criterion.score(
         criterion.errors(Care()(part_totals, part, window.astype(smoother.dtype)))

@@ -44,7 +44,7 @@ class _Reading(NamedTuple):
 
 def select_plugin(smoother: Smoother, search: Search) -> Selection:
     """For one response. The score is the RSE that a new observation would have, by the asymptotic MISE."""
-    x, _, y, weight = smoother.data.sources[:4]
+    x, y, weight = smoother.data.sources.x, smoother.data.observed, smoother.data.sources.weight
     scales, (rows, columns) = survey(x, weight), x.shape
     box, ratio = box_of(scales, search.bounds), gaussian_ratio(smoother.data.kernel, columns)
     # The first window holds a few rows for each term.
@@ -88,10 +88,14 @@ class _Run:
         columns = np.column_stack([y, signs * np.sqrt(weight.mean() / weight)[:, None]]).astype(y.dtype)
         self._smoother = replace(
             smoother,
-            data=smoother.data.with_sources(x=points.x, basis=points.basis, y=columns, weight=weight),
+            data=smoother.data.with_sources(
+                x=points.x, basis=points.basis, y=columns, weight=weight, offset=None
+            ),
             origin=Points(*(0 * array for array in smoother.origin[:2])),
             level=np.zeros(columns.shape[1]),
             spread=np.ones(columns.shape[1]),
+            warp=None,
+            global_fit=None,
         )
         chosen = sample(np.flatnonzero(scored[rows]), _SCORED if len(y) <= _SMALL else 16 * _SCORED)
         self._points, self._columns, self._weight = points.take(chosen), columns[chosen], weight[chosen]

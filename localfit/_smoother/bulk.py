@@ -67,7 +67,7 @@ class Bulk:
 
     @cached_property
     def _merged(self) -> "Bulk | None":
-        x, basis, y, weight, _, noise = self.design.sources
+        x, basis, y, weight, _, noise, offset = self.design.sources
         if self.ties is None:
             return None
         first, places = self.ties
@@ -76,7 +76,8 @@ class Bulk:
             (weight / np.where(total > 0, total, 1)[places], places, np.arange(len(x) + 1))
         )
         y, noise = jax.tree.map(lambda array: (shares @ array).astype(x.dtype), (y, noise))
-        sources = Sources(rows, rows if basis is x else basis[first], y, total.astype(x.dtype), None, noise)
+        basis, offset = rows if basis is x else basis[first], None if offset is None else offset[first]
+        sources = Sources(rows, basis, y, total.astype(x.dtype), None, noise, offset)
         merged = Bulk(replace(self.design, sources=sources), self.tolerance, self.forced, self.scale)
         merged.guide, merged.padding = self.guide, COMMON_SIZE
         return merged

@@ -9,6 +9,7 @@ from jax import lax
 
 from .. import _monomials as monomials
 from .._kernels import Weighting
+from .._ridge import Ridge, about_mean
 from .._staging import Array
 from .._window import Window
 from .solve import factorise
@@ -30,15 +31,17 @@ def summaries(
     values: Array,
     summary: Callable[[Array, Array], Array],
     degree: int,
+    ridge: Ridge | None = None,
 ) -> Array:
-    """`summary(ℓ(x), values)` at each target."""
+    """`summary(ℓ(x), values)` at each target. With a `ridge`, ℓ is that of the local fit alone."""
 
     def at(target: Points) -> Array:
         origin = jnp.zeros_like(target.x)[:, None]
         where = window.scaled(rows.x - target.x[None]), origin, origin + 1
         decay = lax.stop_gradient(jnp.where(weights > 0, kernel.decay(*where)[:, 0], jnp.inf))
         w = weights * kernel.weights(*where, decay.min())[:, 0]
-        w /= jnp.where(w.max() > 0, lax.stop_gradient(w.max()), 1)
+        heaviest = jnp.where(w.max() > 0, lax.stop_gradient(w.max()), 1)
+        w /= heaviest
         # Any centre and unit of Φ give the same fit; those of the window keep the normal equations precise.
         centre = lax.stop_gradient(rows.basis[w.argmax()])
         unit = lax.stop_gradient(jnp.sqrt(_einsum("n,nq->q", w, (rows.basis - centre[None]) ** 2) / w.sum()))
@@ -48,7 +51,12 @@ def summaries(
             monomials.evaluate(z.T, degree),
             monomials.evaluate((target.basis - centre) / unit, degree),
         )
-        factor = factorise(_einsum("an,bn->ab", w[None] * design, design), row)
+        gram = _einsum("an,bn->ab", w[None] * design, design)
+        if ridge is not None:
+            peak = kernel.weights(origin.T, origin, origin, decay.min())[0, 0] / heaviest
+            diagonal = ridge.slopes(ridge.fractions(target.x[None], window)[0], 1 / unit, degree)
+            gram += about_mean(diagonal * w.sum() * ridge.per_mass(w.sum(), peak), gram[0], len(unit), degree)
+        factor = factorise(gram, row)
         valid = factor.spans & window.usable() & (weights >= 0).all()
         return jnp.where(valid, summary(w * _einsum("an,a->n", design, factor.solve(row)), values), jnp.nan)
 

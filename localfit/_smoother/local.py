@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._engine.devices import memory, over_rows, over_shards
-from .._engine.exact import Design, Sources, Targets, kernel_sums
+from .._engine.exact import Design, Sources, Sums, Targets, kernel_sums
 from .._engine.tiles import tile_sizes
 from .._staging import Array, fetch, staged
 from .._window import Window
 from .likelihood import fit_likelihood
-from .target import Fit, Points, solve_target
+from .target import Fit, Points, solve_target, squares_penalty
 
 _MANY_RESPONSES = 32
 
@@ -25,6 +25,8 @@ def fit_targets(
     design: Design, targets: Targets, window: Window, *, extra: str | None = None, careful: bool
 ) -> tuple[Fit, Array]:
     """The fits, with `extra` ("variance" or "coefficients"), and which still need the careful pass."""
+    if design.ridge is not None:
+        targets = targets._replace(fractions=design.ridge.fractions(targets.x, window))
     if window.whitening is not None:
         origin = jax.lax.stop_gradient(design.sources.x.mean(0, keepdims=True))
         whiten = partial(jnp.matmul, b=window.whitening.T, precision="highest")
@@ -63,8 +65,7 @@ def _fit_rows(
 
     def solved(design: Design, kind: str | None) -> tuple[Fit, Array]:
         sums, unsure = sums_of(design, targets, squares=extra == "variance")
-        z = (targets.basis - sums.centre) * design.unit[None]
-        return jax.vmap(partial(solve_target, design.degree, kind, unit=design.unit))(sums, z), unsure
+        return jax.vmap(partial(_solve, design, kind))(sums, targets.basis, targets.fractions), unsure
 
     if design.sources.y.shape[1] < _MANY_RESPONSES or design.degree == 0 or extra == "coefficients":
         return solved(design, extra)
@@ -72,6 +73,12 @@ def _fit_rows(
     fit, unsure = solved(design.with_sources(y=design.sources.y[:, :0]), "influence")
     sums, _ = sums_of(design, targets._replace(influence=fit.estimate), squares=False)
     return fit._replace(estimate=sums.estimate), unsure
+
+
+def _solve(design: Design, extra: str | None, sums: Sums, basis: Array, fractions: Array | None) -> Fit:
+    degree, unit, ridge = design.degree, design.unit, design.ridge
+    penalty = ridge and squares_penalty(ridge, degree, sums, fractions, unit)
+    return solve_target(degree, extra, sums, (basis - sums.centre) * unit, unit, penalty, ridge)
 
 
 @partial(jax.jit, static_argnames="careful")

@@ -31,18 +31,18 @@ def evaluate_many(jobs: list[tuple[Smoother, Points, Window]], mesh: Mesh | None
     """`evaluate` for each job, whose targets must all be present."""
     sizes = common_sizes([len(smoother.data.sources.x) for smoother, _, _ in jobs])
     counts, members, layouts = common_sizes([len(points.x) for _, points, _ in jobs]), [], []
-    for (smoother, points, window), size, count in zip(jobs, sizes, counts, strict=True):
-        points = in_working_units(smoother, points)
+    wanted = [in_working_units(smoother, points) for smoother, points, _ in jobs]
+    for (smoother, _, window), points, size, count in zip(jobs, wanted, sizes, counts, strict=True):
         layouts.append(rows := layout(points.x, count, tile_shape(size, count)[1]))
         x, basis, _ = points.take(rows.index)
         targets = Targets(x, basis, np.full(count, -1, np.int32), np.arange(count) < rows.rows)
         members.append((trimmed(smoother.design, size), targets, window.astype(smoother.dtype)))
     fits = map_members(_fit, members, [None] * len(jobs), mesh, "fitting")
     return [
-        in_user_units(fit._replace(estimate=fit.estimate[order], status=fit.status[order]), job[0])
-        for fit, order, job in zip(fits, (rows.inverse() for rows in layouts), jobs, strict=True)
+        in_user_units(fit.take(rows.inverse()), job[0], at)
+        for fit, rows, job, at in zip(fits, layouts, jobs, wanted, strict=True)
     ]
 
 
 def _fit(member: tuple[Design, Targets, Window], _: Any) -> Fit:
-    return fit_targets(*member, careful=True)[0]._replace(rank=None, leverage=None)
+    return fit_targets(*member, careful=True)[0]._replace(rank=None, reliance=None)

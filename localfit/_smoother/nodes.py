@@ -20,6 +20,7 @@ from .._engine.devices import over_rows, summed_over_rows
 from .._engine.exact import Design, Sources, Sums, features
 from .._engine.lattice import (
     Lattice,
+    Offsets,
     at_stencils,
     coarsen,
     interpolate,
@@ -34,7 +35,7 @@ from .._engine.tiles import tile_sizes
 from .._staging import Array, fold_chunks
 from .._window import Window
 from .solve import dot, factorise
-from .target import Fit, Points, solve_target
+from .target import Fit, Points, normal_equations, solve_target, squares_penalty
 
 SLACK = -15.0
 """The lattice reaches less far than the exact engine: to a Gaussian weight of exp(−30)."""
@@ -88,7 +89,7 @@ def spread_rows(
     design: Design, lattice: Lattice, extent: Array, deviation: Array, extra: str | None
 ) -> Spread:
     """Spread the design's rows, which need no order."""
-    sources = design.sources._replace(group=None)
+    sources = design.sources._replace(group=None, offset=None)
     bare = replace(design, sources=jax.tree.map(lambda a: np.zeros((0, *a.shape[1:]), a.dtype), sources))
     if design.polynomial:
         sources = sources._replace(basis=None)
@@ -122,10 +123,11 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
     parts = [_sums(data, *level, window) for level in levels]
     moments, squares = jax.tree.map(lambda *part: jnp.concatenate(part, axis=1), *parts)
     solve = _polynomial_node if data.design.polynomial else _general_node
-    fields, rank = jax.vmap(partial(solve, data), 1)(moments, squares)
+    places = None if data.design.ridge is None else jnp.concatenate([level[0].nodes for level in levels])
+    fields, rank = jax.vmap(partial(solve, data, window), (1, 1, 0))(moments, squares, places)
     # A transform leaves rounding noise, on the scale of the heaviest window, in the empty ones.
     sound = moments[0] > float(jnp.finfo(moments.dtype).eps) ** 0.65 * moments[0].max()
-    sound &= rank == (term_count(data.design) if data.design.polynomial else _whole(data)[1])
+    sound &= rank >= (term_count(data.design) if data.design.polynomial else _whole(data)[1])
     # An unsound node has an infinite error, which spoils every stencil that holds it.
     fields = jnp.where(sound[:, None], fields, 0)
     error = jnp.where(sound, 0, jnp.inf).astype(fields.dtype)
@@ -184,7 +186,8 @@ def _sums(data: Spread, lattice: Lattice, grid: Array, window: Window) -> tuple[
     end = grid.shape[-1] - powers * (data.extra == "variance")
 
     def sums(channels: slice, order: int, power: int = 1) -> Array:
-        return node_sums(lattice, grid[..., channels], data.design.kernel, window, _unit(data), order, power)
+        offsets = Offsets(_unit(data), order, data.design.warp if order else None)
+        return node_sums(lattice, grid[..., channels], data.design.kernel, window, offsets, power)
 
     squares = sums(slice(end, None), 2 * degree, 2) if data.extra == "variance" else None
     if degree == 0:
@@ -192,24 +195,41 @@ def _sums(data: Spread, lattice: Lattice, grid: Array, window: Window) -> tuple[
     return jnp.concatenate([sums(slice(1), 2 * degree), sums(slice(1, end), degree)]), squares
 
 
-def _polynomial_node(data: Spread, moments: Array, squares: Array | None) -> tuple[Array, Array]:
+def _penalty(data: Spread, window: Window, moments: Array, node: Array) -> Array | None:
+    """What any ridge adds to XᵀWX at a node."""
+    design, unit = data.design, _unit(data)
+    if design.ridge is None or design.degree == 0:
+        return None
+    unit = unit if design.warp is None else unit / design.warp.stretch(node[None])[0]
+    fractions = design.ridge.fractions(node[None], window)[0]
+    return squares_penalty(design.ridge, design.degree, Sums(moments, None, None, 1), fractions, unit)
+
+
+def _polynomial_node(
+    data: Spread, window: Window, moments: Array, squares: Array | None, node: Array
+) -> tuple[Array, Array]:
     """The estimates (or coefficients), then the logs of (XᵀWX)⁻¹₁₁ and, if it is asked for, of the variance.
 
     Those two soar past the edge of the data, where their logs are far easier to interpolate.
     """
     origin = np.zeros(len(data.lattice.shape), moments.dtype)
-    fit = solve_target(data.design.degree, data.extra, Sums(moments, squares, origin, 1), origin, origin + 1)
+    sums, penalty = Sums(moments, squares, origin, 1), _penalty(data, window, moments, node)
+    fit = solve_target(data.design.degree, data.extra, sums, origin, origin + 1, penalty)
     values = fit.estimate if fit.coefficients is None else fit.coefficients.ravel()
     forms = jnp.stack(jax.tree.leaves((fit.leverage, fit.variance)))
     sound = (fit.leverage * moments[0] <= _REMOTE) & (forms > 0).all()
     return jnp.concatenate([values, jnp.log(jnp.where(sound, forms, 1))]), jnp.where(sound, fit.rank, 0)
 
 
-def _general_node(data: Spread, moments: Array, squares: Array | None) -> tuple[Array, Array]:
+def _general_node(
+    data: Spread, window: Window, moments: Array, squares: Array | None, node: Array
+) -> tuple[Array, Array]:
     """The same as polynomials in Φ(target), with no logs; then the window's total weight."""
     design = data.design
     products, powers = monomials.products(design.sources.basis.shape[1], design.degree), term_count(design, 2)
-    factor = factorise(moments, moments[: len(products)], products)
+    factor = normal_equations(
+        moments, moments[: len(products)], products, _penalty(data, window, moments, node)
+    )
     solve = jax.vmap(factor.solve, 1, 1)
     inverse = solve(jnp.eye(len(products), dtype=moments.dtype))
     forms = [inverse]

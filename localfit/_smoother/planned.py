@@ -30,7 +30,7 @@ class Plan:
 
 def deviation(design: Design) -> Array:
     """sd(y) over the rows of positive weight, where the design's y has mean 0."""
-    y, present = detach((design.sources.y, design.sources.weight > 0))
+    y, present = detach((design.observed, design.sources.weight > 0))
     xp = namespace(y, present)
     if xp is not np or not present.all():
         y = xp.where(present[:, None], y, 0)

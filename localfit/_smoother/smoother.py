@@ -15,9 +15,12 @@ from .._engine.tiles import FEW_ROWS, Layout
 from .._families import Family
 from .._kernels import Weighting
 from .._progress import progress
+from .._ridge import Ridge
 from .._staging import Array, column_range, detach, each, finite_rows, namespace, traced
+from .._warp import Warp
 from .._window import Window
 from .bulk import Bulk
+from .global_fit import GlobalFit, fit_global, global_gradient, global_terms, level_codes
 from .hybrid import fit_hybrid
 from .nodes import term_count
 from .planned import Plan, fit_planned
@@ -40,6 +43,20 @@ class Engine(NamedTuple):
 EXACT = Engine()
 
 
+class Guard(NamedTuple):
+    """How a fit departs from the textbook estimator. The guarded fit has all three."""
+
+    warp: Warp | None = None  # evens out the kernel's coordinates
+    ridge: Array = None  # λ, which shrinks the local slopes
+    centred: bool = False  # whether it shrinks them toward a global model's, rather than toward 0
+
+
+RIDGE = 0.5
+"""The guarded fit's λ. More is safer in thin windows, and costs bias in full ones. Tuning it gained nothing."""
+
+TEXTBOOK = Guard()
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Smoother:
@@ -53,6 +70,8 @@ class Smoother:
     guide: Window | None  # the bandwidth, if it is known, for the spatial order
     plan: Plan | None
     engine: Engine = field(metadata={"static": True})
+    warp: Warp | None = None  # from the user's x to the design's
+    global_fit: GlobalFit | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -63,6 +82,16 @@ class Smoother:
         """Whether this data is past the size where everything is done exactly."""
         method = self.engine.method
         return method == "lattice" or (method == "auto" and len(self.data.sources.x) > ALWAYS_EXACT)
+
+    @property
+    def guarded(self) -> bool:
+        return self.global_fit is not None and not self.data.textbook
+
+    @cached_property
+    def mean_weight(self) -> float:
+        """Of the rows that have any. Leverages and variances are stated for a row of weight 1."""
+        weights = self.data.sources.weight
+        return weights.sum() / np.count_nonzero(weights)
 
     @cached_property
     def bulk(self) -> Bulk:
@@ -90,10 +119,14 @@ class Smoother:
 
     def response(self, column: Array) -> "Smoother":
         """The same smoother for one column of y."""
-        y = self.data.sources.y
-        xp = namespace(y, column)
-        y, level, spread = (xp.asarray(a)[..., column, None] for a in (y, self.level, self.spread))
-        part = replace(self, data=self.data.with_sources(y=y), level=level, spread=spread)
+        data, xp = self.data, namespace(self.data.sources.y, column)
+        pick = partial(jax.tree.map, lambda array: xp.asarray(array)[..., column, None])
+        data = data.with_sources(y=pick(data.sources.y), offset=pick(data.sources.offset))
+        part = replace(self, data=data, level=pick(self.level), spread=pick(self.spread))
+        if (whole := self.global_fit) is not None and data.ridge is not None:
+            own = pick(whole._replace(covariance=None))._replace(covariance=whole.covariance)
+            ridge = data.ridge._replace(level_ridges=pick(data.ridge.level_ridges))
+            part = replace(part, data=replace(data, ridge=ridge), global_fit=own)
         if not self.large:
             part.bulk.order = self.layout
         return part
@@ -110,6 +143,7 @@ def prepare(
     variance: Array | None = None,
     engine: Engine | Plan = EXACT,
     family: Family | None = None,
+    guard: Guard = TEXTBOOK,
 ) -> Smoother:
     """Standardise and cast the data.
 
@@ -118,7 +152,9 @@ def prepare(
     """
     plan, engine = (engine, EXACT) if isinstance(engine, Plan) else (None, engine)
     polynomial = degree == 0 or points.basis is points.x
-    origin = Points(*(_origin(array, dtype) for array in points[:2]))
+    given, warp = points, guard.warp if guard.warp is not None and len(guard.warp.columns) else None
+    points = _warped(points, warp)
+    origin = Points(np.where(kernel.categorical, 0, _origin(given.x, dtype)), _origin(given.basis, dtype))
     x, basis = _rounded(points, origin, dtype)[:2]
     if degree == 0:
         basis = basis[:, :1]
@@ -132,6 +168,8 @@ def prepare(
     noise = None if variance is None else (weights * variance).astype(dtype)
     sources = Sources(x, basis, y.astype(dtype, copy=False), weights.astype(dtype, copy=False), None, noise)
     valid = namespace(x, basis, weights).asarray(True)
+    if traced(guard.ridge):
+        valid = valid & (guard.ridge >= 0)
     for array in filter(traced, (x, basis, weights)):
         valid &= namespace(array).isfinite(array).all() & ((array >= 0).all() if array is weights else True)
     data = Design(
@@ -139,10 +177,69 @@ def prepare(
     )
     if family is not None:
         data = replace(data, scales=family.scales(y[:, 0], weights).astype(dtype))
-    smoother = Smoother(data, origin, level, spread, valid, window, plan, engine)
+    if warp is not None and polynomial and degree:
+        data = replace(data, warp=_cast(warp.in_units(origin.x[0]), dtype))
+    whole = None
+    if family is not None and guard.ridge is None:
+        data, guard = replace(data, textbook=True), Guard(None, RIDGE, True)
+    if guard.ridge is not None:
+        data, whole = _penalised(data, guard, x if warp is None else given.x, origin.x[0], y)
+    smoother = Smoother(data, origin, level, spread, valid, window, plan, engine, warp, whole)
     if traced(smoother):
         _ = smoother.design  # If first needed inside a loop, it would be traced there and could not be kept.
     return smoother
+
+
+def _penalised(
+    data: Design, guard: Guard, x: Array, origin: np.ndarray, y: Array
+) -> tuple[Design, GlobalFit | None]:
+    """The design with its ridge, and any global model. `x` is not warped, and `y` has not been rounded."""
+    sources, dtype = data.sources, data.sources.x.dtype
+    numeric = ~np.broadcast_to(data.kernel.categorical, x.shape[1])
+    x = sources.basis if data.polynomial and data.degree else x
+    ridge = _cast(Ridge.of(guard.ridge, x, sources.basis, sources.weight, numeric), dtype)
+    if not guard.centred:
+        return replace(data, ridge=ridge), None
+    # A function that is constant keeps no ridge, so that a target which departs from that constant is marked.
+    ridge = ridge._replace(varying=(data.limits[1] > data.limits[0]).astype(dtype))
+    data, codes = replace(data, ridge=ridge), level_codes(data, sources.x)[:, : 0 if data.textbook else None]
+    whole, warp = fit_global(data, y, codes), guard.warp or Warp.identity(len(origin))
+    ridge = ridge._replace(
+        warp=warp.in_units(origin),
+        prior=None if data.family is None else whole.coefficients,
+        covariance=whole.covariance,
+        level_ridges=whole.level_ridges,
+    )
+    data = replace(data, ridge=_cast(ridge, dtype))
+    if (offset := _offset(data, whole, Points(*sources[:2]))) is None:
+        return data, whole
+    y = y - offset if data.family is None else y
+    return data.with_sources(y=y.astype(dtype, copy=False), offset=offset.astype(dtype, copy=False)), whole
+
+
+def _offset(data: Design, whole: GlobalFit | None, points: Points) -> np.ndarray | None:
+    """What the engines' estimates lack of the global model. For a likelihood they include its polynomial."""
+    if whole is None:
+        return None
+    offset = whole.of_levels(level_codes(data, points.x)) if whole.effects else None
+    if data.family is not None:
+        return offset
+    polynomial = global_terms(data, points.basis).T @ whole.coefficients
+    return polynomial if offset is None else polynomial + offset
+
+
+def _cast(tree: Any, dtype: np.dtype) -> Any:
+    return jax.tree.map(lambda array: namespace(array).asarray(array, dtype), tree)
+
+
+def _warped(points: Points, warp: Warp | None) -> Points:
+    """With the kernel's coordinates for x, and any slopes taken with respect to those."""
+    if warp is None:
+        return points
+    u = warp(points.x)
+    return Points(
+        u, points.basis, None if points.slopes is None else points.slopes * warp.stretch(u)[:, :, None]
+    )
 
 
 def _standardised(y: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -225,7 +322,7 @@ def evaluate(
         fit = fit._replace(
             status=namespace(fit, usable).where(usable & known, fit.status, Status.INVALID.value)
         )
-    return in_user_units(fit, smoother)
+    return in_user_units(fit, smoother, points)
 
 
 def _exactly(smoother: Smoother, points: Points, known: Array, window: Window, extra: str | None) -> Fit:
@@ -267,26 +364,33 @@ def _fit_sampled(
 
 def in_working_units(smoother: Smoother, points: Points) -> Points:
     """Targets as the engines take them."""
-    points = _rounded(points, smoother.origin, smoother.dtype)
+    points = _rounded(_warped(points, smoother.warp), smoother.origin, smoother.dtype)
     return (
         points if smoother.data.degree else Points(points.x, *jax.tree.map(lambda a: a[..., :1], points[1:]))
     )
 
 
-def in_user_units(fit: Fit, smoother: Smoother) -> Fit:
-    """A fit from the engines, in the units of y. Its estimate may be overwritten."""
+def in_user_units(fit: Fit, smoother: Smoother, points: Points) -> Fit:
+    """A fit from the engines at these points, in the units of x and y. Its estimate may be overwritten."""
     xp = namespace(fit, smoother)
     level, spread = (
         a[None].astype(smoother.dtype) if xp is not np else a[None] for a in (smoother.level, smoother.spread)
     )
     estimate = fit.estimate if xp is np and fit.estimate.flags.writeable else fit.estimate.copy()
+    data, whole, gradient = smoother.data, smoother.global_fit, fit.gradient
+    if (offset := _offset(data, whole, points)) is not None:
+        estimate += offset
+    if gradient is not None and whole is not None and data.family is None:
+        gradient = gradient + points.slopes @ global_gradient(data, whole.coefficients, points.basis)
+    if gradient is not None and smoother.warp is not None:
+        gradient = gradient / smoother.warp.stretch(points.x + smoother.origin.x)[:, :, None]
     estimate *= spread
     estimate += level
     fit = fit._replace(estimate=estimate)
     if fit.coefficients is not None:
         slopes = fit.coefficients[:, 1:] * spread[None]
         fit = fit._replace(coefficients=xp.concatenate([fit.estimate[:, None], slopes], axis=1))
-    return fit if fit.gradient is None else fit._replace(gradient=fit.gradient * spread[None])
+    return fit if gradient is None else fit._replace(gradient=gradient * spread[None])
 
 
 def by_response(

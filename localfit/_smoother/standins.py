@@ -83,21 +83,25 @@ class StandIns(NamedTuple):
                 means[:, -1], np.ones_like(stray.weight) if stray.noise is None else stray.noise
             )
         y, weight = np.concatenate([means[:, :responses], stray.y]), np.append(weight, stray.weight)
-        design = replace(bulk.design, sources=Sources(rows, rows[:, :size], y, weight, None, noise))
-        design = replace(design, limits=np.stack([-middle, middle])[:, :size])
+        ridge, warp, centre = bulk.design.ridge, bulk.design.warp, lattice.origin + middle * lattice.spacing
+        ridge, warp = ridge and ridge.in_units(centre, unit), warp and warp.in_units(centre, unit)
+        at, ends = np.argwhere(wanted) - middle, np.stack([-middle, middle])
+        basis, at_basis, limits = (
+            (u if warp is None else warp.inverse(u))[:, :size] for u in (rows, at, ends)
+        )
+        sources = Sources(rows, basis, y, weight, None, noise)
+        design = replace(bulk.design, sources=sources, limits=limits, ridge=ridge)
         # On its own scale a lattice needs few digits, and float32 is several times faster.
         dtype = np.float32 if bulk.tolerance >= 5e-4 and design.degree <= 1 else grid.dtype
-        design, window, at = jax.tree.map(
-            lambda a: a.astype(dtype), (design, window, np.argwhere(wanted) - middle)
+        design, window, points = jax.tree.map(
+            lambda a: a.astype(dtype), (design, window, Points(at, at_basis))
         )
         # One padded size serves most levels, and so one compilation.
         design = arranged(
             design,
             spatial_order(design.sources.x, None, COMMON_SIZE * (1 if len(rows) <= COMMON_SIZE else 4)),
         )
-        fit, unsure = one_pass(
-            design, Points(at, at[:, :size]), np.ones(len(at), bool), window, self.extra, False
-        )
+        fit, unsure = one_pass(design, points, np.ones(len(at), bool), window, self.extra, False)
         forms = np.column_stack(jax.tree.leaves((fit.leverage, fit.variance)))
         sound = ~unsure & (fit.status == Status.OK) & (fit.rank == term_count(design)) & (forms > 0).all(1)
         fields[wanted] = np.where(

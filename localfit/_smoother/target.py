@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .. import _monomials as monomials
 from .._engine.exact import Sums
+from .._ridge import Ridge, about_mean
 from .._staging import Array, take
-from .solve import REMOTE, dot, factorise
+from .solve import REMOTE, Factor, dot, factorise
 
 
 class Status(IntEnum):
@@ -28,7 +30,9 @@ class Status(IntEnum):
     REDUCED = 5
     """No width would do, so the model fitted fewer terms here."""
     SEPARATED = 6
-    """The local likelihood has no maximum, so the estimate is a local mean with half an event added."""
+    """The local likelihood has no maximum, so the estimate is that of a penalised one."""
+    THIN = 7
+    """The model found too few rows near the target to vouch for its estimate."""
 
 
 class Points(NamedTuple):
@@ -67,10 +71,11 @@ class Fit(NamedTuple):
     status: Array
     rank: Array  # how many terms that is
     leverage: Array  # the weight ℓ that a row of weight 1 at the target has in its estimate
-    variance: Array | None = None  # (6), for the design's noise
+    variance: Array = None  # (6), for the design's noise
     coefficients: Array = None  # α̂ of (3): (M, terms, k)
     gradient: Array | None = None  # (M, d, k)
     on_lattice: Array = None  # whether the lattice served this target, where it might have
+    reliance: Array = None  # (M, terms) the estimate's derivative in the global model's coefficients
 
     def take(self, index: Array) -> "Fit":
         """At some of the targets, given by their places or by marks."""
@@ -83,12 +88,38 @@ class Fit(NamedTuple):
                 whole[index] = values
 
 
-def solve_target(degree: int, extra: str | None, sums: Sums, z: Array, unit: Array) -> Fit:
-    """(4) at the target where the scaled basis is `z`. With the `extra` "influence", that is the estimate."""
+def squares_penalty(ridge: Ridge, degree: int, sums: Sums, fractions: Array, unit: Array) -> Array:
+    """The matrix that the ridge adds to XᵀWX in (4), for least squares."""
+    mass = sums.moments[0]
+    diagonal = ridge.slopes(fractions, unit, degree) * (mass * ridge.per_mass(mass, sums.peak))
+    # A plane has the same slopes about any point.
+    return jnp.diag(diagonal) if degree <= 1 else about_mean(diagonal, sums.moments, len(unit), degree)
+
+
+def normal_equations(moments: Array, row: Array, products: np.ndarray, penalty: Array | None) -> Factor:
+    """XᵀWX, which is `moments[products]`, with any penalty added."""
+    return (
+        factorise(moments, row, products) if penalty is None else factorise(moments[products] + penalty, row)
+    )
+
+
+def solve_target(
+    degree: int,
+    extra: str | None,
+    sums: Sums,
+    z: Array,
+    unit: Array,
+    penalty: Array | None = None,
+    ridge: Ridge | None = None,
+) -> Fit:
+    """(4) at the target where the scaled basis is `z`. With the `extra` "influence", that is the estimate.
+
+    With a `ridge` that has a global model, the leverage and the variance allow for that model's own noise.
+    """
     products, split = monomials.products(len(z), degree), monomials.count(len(z), 2 * degree)
     responses = sums.moments[split:].reshape(len(products), len(sums.moments[split:]) // len(products))
     row = monomials.evaluate(z, degree)
-    factor = factorise(sums.moments, row, products)
+    factor = normal_equations(sums.moments, row, products, penalty)
     # The equivalent kernel is ℓᵢ = Kᵢwᵢ · (row of source i) · influence.
     influence = factor.solve(row)
     quadratic = dot(influence, row)
@@ -99,6 +130,14 @@ def solve_target(degree: int, extra: str | None, sums: Sums, z: Array, unit: Arr
     fit = Fit(estimate, status, factor.rank.astype("int16"), quadratic * sums.peak)
     if sums.squares is not None:
         fit = fit._replace(variance=(influence[:, None] * sums.squares[products] * influence[None]).sum())
+    if ridge is not None and ridge.covariance is not None:
+        # What the penalty keeps the local fit from reproducing, the estimate takes from the global model.
+        to_global = ridge.localiser(sums.centre, unit, degree).T
+        reliance = dot(to_global, dot(penalty, influence[None])[None])
+        noise, terms = dot(ridge.covariance, reliance[None]), dot(to_global, row[None])
+        fit = fit._replace(leverage=fit.leverage + dot(noise, terms), reliance=reliance)
+        if fit.variance is not None:
+            fit = fit._replace(variance=fit.variance + dot(noise, 2 * terms - reliance))
     if extra == "coefficients":
         scaled = monomials.recentre(jax.vmap(factor.solve, 1, 1)(responses), z, degree)
         return fit._replace(coefficients=scaled * monomials.evaluate(unit, degree)[:, None])

@@ -27,7 +27,7 @@ def spatial_order(x: Array, window: Window | None, least: int = 0) -> Layout:
 
 def arranged(design: Design, rows: Layout) -> Design:
     """The design as the exact engine takes it, with each row a group of its own."""
-    x, basis, y, weight, _, noise = design.sources
+    x, basis, y, weight, _, noise, offset = design.sources
     sorted_x = rows.arrange(x)
     sources = Sources(
         sorted_x,
@@ -36,9 +36,10 @@ def arranged(design: Design, rows: Layout) -> Design:
         rows.pad_zero(weight),
         np.arange(len(rows.index), dtype=np.int32),
         None if noise is None else rows.pad_zero(noise),
+        None if offset is None else rows.arrange(offset),
     )
     # The exact engine treats every basis alike, and so compiles once for all of them.
-    return replace(design, sources=sources, polynomial=False)
+    return replace(design, sources=sources, polynomial=False, warp=None)
 
 
 def _guide(window: Window | None, x: Array) -> Array | None:
@@ -146,4 +147,5 @@ def _fit_chunk(
         result = fit_gradient(design, targets, window, slopes, careful=careful)
     else:
         result = fit_targets(design, targets, window, extra=extra, careful=careful)
-    return jax.tree.map(lambda array: array[: rows.rows], fetch(result))
+    fit, unsure = result
+    return jax.tree.map(lambda array: array[: rows.rows], fetch((fit._replace(reliance=None), unsure)))

@@ -1,6 +1,7 @@
-"""The failure policy of the model: widen just those windows that do not determine their estimate."""
+"""The failure policy of the model: widen the windows that do not determine their estimate, and mark thin ones."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,12 @@ from .smoother import Smoother, evaluate
 from .target import Fit, Points, Status
 
 _FACTORS = 0.5 ** np.arange(100)
+
+_NOISIEST = 9.0
+"""The variance of a textbook estimate, over that of one observation, beyond which it is marked."""
+
+_FARTHEST = 1e9
+"""The leverage beyond which a guarded estimate is marked. No row then lies within about six bandwidths."""
 
 
 def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra: str | None = None) -> Fit:
@@ -31,15 +38,10 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
         failed |= short & (fit.rank < _probe(smoother, points, window, np.flatnonzero(short)[:1], 0).rank)
     if not failed.any():
         return fit
-    weights = smoother.data.sources.weight
-    of_one = 1 / weights[weights > 0].mean()
 
     def steady(_: np.ndarray, trial: Fit, widest: Fit) -> np.ndarray:
-        # A variance far below the leverage is rounding noise: the sums of K² have lost the rows that decide.
-        least = 10 * np.finfo(smoother.dtype).eps ** 0.5 * trial.leverage
-        return (trial.variance >= least) & (
-            trial.variance <= np.maximum(of_one, 4 * np.asarray(widest.variance))
-        )
+        most = np.maximum(1 / smoother.mean_weight, 4 * widest.variance)
+        return _clear(smoother, trial) & (trial.variance <= most)
 
     for index, factor, found in widened(
         smoother, points, window, np.flatnonzero(failed), terms, _FACTORS, steady
@@ -49,6 +51,34 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
             found = refit._replace(status=found.status)
         fit.put(index, found)
     return fit
+
+
+def doubtful(smoother: Smoother, fit: Fit) -> np.ndarray:
+    """The targets whose leverage is high enough for their windows to be thin."""
+    design, least = smoother.data, _FARTHEST if smoother.guarded else _NOISIEST
+    # On the link's scale, a leverage is smaller by at most the greatest variance of y.
+    most = 1 if design.family is None else design.family.variance(design.sources.y.max(initial=0.5) / 2) * 2
+    return np.flatnonzero((fit.status == Status.OK) & (fit.leverage > least / (smoother.mean_weight * most)))
+
+
+def thin_windows(smoother: Smoother, points: Points, window: Window, fit: Fit) -> np.ndarray:
+    """The targets to mark `THIN`. That depends on X alone, so a likelihood's are judged as by least squares.
+
+    An estimate's variance is at most its leverage, and so is computed for few targets.
+    """
+    index = doubtful(smoother, fit)
+    if smoother.guarded or not len(index):
+        return index
+    if smoother.data.family is not None:
+        squares = replace(smoother.data, family=None, ridge=None, textbook=False, scales=None)
+        smoother = replace(smoother, data=squares, global_fit=None)
+    trial = _probe(smoother, points, window, index, 1)
+    return index[(trial.variance * smoother.mean_weight > _NOISIEST) | ~_clear(smoother, trial)]
+
+
+def _clear(smoother: Smoother, fit: Fit) -> np.ndarray:
+    """A variance far below the leverage is rounding noise: the sums of K² have lost the rows that decide."""
+    return fit.variance >= 10 * np.finfo(smoother.dtype).eps ** 0.5 * fit.leverage
 
 
 def widened(

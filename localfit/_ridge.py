@@ -1,0 +1,103 @@
+"""The penalty that shrinks a local fit's slopes toward those of a global model.
+
+For columns of unit spread, each slope's diagonal in (4) gains λ · h² / (1 + h²) · S / (1 + S), where S is the
+number of rows in the window, counted by their kernel weights. A full window hardly notices that. In a thin one
+it is what λ more rows, a bandwidth away and on the global slope, would add. The last factor keeps the penalty in
+proportion as the weights of a distant window fade.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from . import _monomials as monomials
+from ._staging import Array, column_range, detach, namespace
+from ._warp import Warp
+from ._window import Window
+
+
+class Ridge(NamedTuple):
+    """The penalty for one data set. Global polynomials are in (Φ − mean) / deviation."""
+
+    strength: Array  # λ
+    row: Array  # the mean weight of a row
+    mean: Array  # (q,) of Φ
+    deviation: Array
+    widths: Array  # (d,) the standard deviation of each column of X
+    shares: Array  # (q, d) how far each column's bandwidth stands for that of each basis function
+    varying: Array = 1.0  # (q,) 0 for a basis function that is not to be penalised
+    warp: Warp | None = None  # of the kernel's coordinates
+    prior: Array = None  # (terms, k) the global model, unless it has been taken from y
+    covariance: Array = None  # (terms, terms) of the global model's coefficients, if it was fitted
+    level_ridges: Array = None  # (columns of categories, k) what shrinks their effects in that model
+
+    @classmethod
+    def of(cls, strength: Array, x: Array, basis: Array, weight: Array, numeric: np.ndarray) -> "Ridge":
+        """For these rows. A basis function that is one of the `numeric` columns has that column's bandwidth."""
+        xp, row = namespace(x, basis, weight), weight.sum() / (weight > 0).sum(dtype=weight.dtype)
+        weight = weight / weight.sum()
+        mean, deviation = _moments(basis, weight)
+        if basis is x:
+            return cls(strength, row, mean, deviation, deviation, np.eye(x.shape[1], dtype=x.dtype))
+        middle, widths = _moments(x, weight)
+        scores = weight[:, None] * (basis - mean[None]) / deviation[None]
+        correlation = xp.einsum("nq,nd->qd", scores, (x - middle[None]) / widths[None])
+        closeness = numeric[None] / xp.maximum(1 - correlation**2, 1e-12)
+        shares = closeness / xp.maximum(closeness.sum(1, keepdims=True), 1)
+        return cls(strength, row, mean, deviation, widths, shares)
+
+    def fractions(self, u: Array, window: Window) -> Array:
+        """h² / (1 + h²) for each basis function, (M, q), at targets with the kernel's coordinates u."""
+        widths = self.widths[None] / (jnp.ones_like(u) if self.warp is None else self.warp.stretch(u))
+        precision = jnp.broadcast_to(window.precision, u.shape)
+        if window.whitening is None:
+            squares = (precision * widths) ** 2
+        else:
+            squares = ((precision[:, :, None] * window.whitening[None] * widths[:, None]) ** 2).sum(1)
+        return jnp.reshape(self.varying, (1, -1)) / (1 + (squares[:, None] * self.shares[None]).sum(2))
+
+    def in_units(self, origin: Array, unit: Array) -> "Ridge":
+        """For a polynomial fit whose x, and with it Φ, has become (x − origin) · unit."""
+        size = len(self.mean)
+        return self._replace(
+            mean=(self.mean - origin[:size]) * unit[:size],
+            deviation=self.deviation * unit[:size],
+            widths=self.widths * unit,
+            warp=self.warp and self.warp.in_units(origin, unit),
+        )
+
+    def per_mass(self, mass: Array, peak: Array | float) -> Array:
+        """S / (1 + S) rows, as a share of a window's `mass`, on whose scale the kernel's peak is `peak`."""
+        return self.row / (self.row + mass / peak)
+
+    def slopes(self, fractions: Array, unit: Array, degree: int) -> Array:
+        """The penalty on each term, in Φ · unit, for one row. A product of functions gets the product of theirs."""
+        return self.strength * monomials.evaluate(fractions * (self.deviation * unit) ** 2, degree).at[0].set(
+            0
+        )
+
+    def localiser(self, centre: Array, unit: Array, degree: int) -> Array:
+        """The matrix that rewrites a global polynomial in (Φ − centre) · unit."""
+        scales = monomials.evaluate(1 / (self.deviation * unit), degree)
+        return monomials.shift((centre - self.mean) * unit, degree) * scales[None]
+
+
+def about_mean(diagonal: Array, mass: Array, size: int, degree: int) -> Array:
+    """The matrix of a penalty on a polynomial's coefficients about the window's mean of Φ.
+
+    `mass` starts with the window's sums of 1 and of the `size` basis functions. With the target in place of that
+    mean, the penalty would differ between the targets that one node of a lattice serves.
+    """
+    shift = monomials.shift(mass[1 : size + 1] / jnp.where(mass[0] > 0, mass[0], 1), degree)
+    return (shift[:, :, None] * diagonal[:, None, None] * shift[:, None]).sum(0)
+
+
+def _moments(array: Array, weight: Array) -> tuple[Array, Array]:
+    """Each column's mean and standard deviation, or 1 if it is constant, for weights that sum to 1."""
+    xp, (low, high) = namespace(array, weight), column_range(detach(array))
+    width = xp.where(high > low, high - low, 1)  # Dividing by it keeps the squares in range.
+    z = (array - low[None]) / width[None]
+    mean = xp.einsum("n,nj->j", weight, z)
+    variance = xp.einsum("n,nj->j", weight, (z - mean[None]) ** 2)
+    return low + width * mean, width * xp.sqrt(xp.where(variance > 0, variance, 1))

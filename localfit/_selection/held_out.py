@@ -1,0 +1,99 @@
+"""A guarded fit leaves a scored row out of its global model too. Else that model would flatter the score."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._engine.exact import Design
+from .._smoother.global_fit import global_terms, level_codes, working
+from .._smoother.target import Fit
+from .._staging import Array, namespace
+from .._window import Window
+
+
+class HeldOut(NamedTuple):
+    """For each scored row, how the global model changes without it; for a likelihood, by one Newton step."""
+
+    coefficients: Array  # (M, terms, k)
+    effects: Array  # (M, columns of categories, k) of the row's own levels
+    odds: Array  # (M, columns of categories) the weight of other levels' rows over that of its own level's
+    leverage: Array  # (M, columns of categories, k) the row's share in the effect of its own level
+    offset: Array  # (M, k) what the engine's estimate lacks, on the scale of the design's y
+
+    def applied(self, fit: Fit, window: Window, categorical: np.ndarray) -> Fit:
+        """The fit with these changes, each as far as the local fit does not make up for it."""
+        estimate = fit.estimate + self.offset + (fit.reliance[:, :, None] * self.coefficients).sum(1)
+        if categorical.any():
+            precision = window.precision.reshape(-1, len(categorical))[:, np.flatnonzero(categorical)]
+            estimate += (borrowed(self.odds, precision)[:, :, None] * self.effects).sum(1)
+        return fit._replace(estimate=estimate)
+
+
+def borrowed(odds: Array, precision: Array) -> Array:
+    """About the share of a window's weight that comes from other levels. A level's effect counts by that share."""
+    others = odds * namespace(odds, precision).exp(-0.5 * precision**2)
+    return others / (1 + others)
+
+
+def held_out(design: Design, rows: np.ndarray, groups: Array = None, leaving: bool = True) -> HeldOut | None:
+    """For these rows of the design, each left out with its group or alone, if they are `leaving` at all."""
+    ridge, sources = design.ridge, design.sources
+    if ridge is None or ridge.covariance is None or design.textbook:
+        return None
+    # The rows that leave: the scored ones, and the others of their groups.
+    gone, places = np.unique(rows, return_inverse=True)
+    if groups is not None:
+        gone = np.flatnonzero(np.isin(groups, groups[rows]))
+        places = np.searchsorted(gone, rows)
+    labels = np.arange(len(gone)) if groups is None else np.unique(groups[gone], return_inverse=True)[1]
+    weight, offset = sources.weight[:, None].astype(float), np.zeros_like(sources.y[rows])
+    residuals, information = sources.y, weight
+    if design.family is not None:
+        levels = 0 * sources.y if sources.offset is None else sources.offset
+        eta = global_terms(design, sources.basis).T @ ridge.prior + levels
+        residuals, variance = working(design.family, sources.y, eta)
+        information, offset = weight * variance, levels[rows]
+    scores, terms = leaving * weight[gone] * residuals[gone], global_terms(design, sources.basis[gone]).T
+    own = None if groups is None else labels
+    coefficients = _without(ridge.covariance.astype(float), terms, information[gone], scores, own)[
+        labels[places]
+    ]
+
+    codes = level_codes(design, sources.x)
+    effects, odds = (
+        np.zeros((len(rows), codes.shape[1], scores.shape[1])),
+        np.zeros((len(rows), codes.shape[1])),
+    )
+    leverage, ridges = np.zeros_like(effects), ridge.level_ridges
+    for j, column in enumerate(codes.T):
+        cells = np.unique(labels * (column.max() + 1) + column[gone], return_inverse=True)[1]
+        totals = np.zeros((cells.max() + 1, scores.shape[1]))
+        np.add.at(totals, cells, scores)
+        whole, cell = np.bincount(column, information[:, 0])[column[rows]], cells[places]
+        left = np.maximum(whole - np.bincount(cells, information[gone, 0])[cell], 0)
+        effects[:, j] = -totals[cell] / (left[:, None] + ridges[j])
+        leverage[:, j] = information[rows] / (whole[:, None] + ridges[j])
+        odds[:, j] = (information.sum() - whole) / (left + 1e-9 * information.sum())
+    return HeldOut._make(
+        part.astype(sources.x.dtype) for part in (coefficients, effects, odds, leverage, offset)
+    )
+
+
+def _without(
+    covariance: np.ndarray, terms: np.ndarray, information: np.ndarray, scores: np.ndarray, labels: Array
+) -> np.ndarray:
+    """The change in least-squares coefficients as each group of rows, by default each row, is left out.
+
+    A group that alone decides some coefficient leaves it as it is, by way of the 1e-9.
+    """
+    if labels is None:
+        influence = terms @ covariance
+        kept = np.maximum(1 - information * (influence * terms).sum(1, keepdims=True), 0) + 1e-9
+        return -influence[:, :, None] * (scores / kept)[:, None]
+    changes, whole = [], (1 + 1e-9) * np.eye(len(covariance))
+    for rows in np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1]):
+        influence = covariance @ terms[rows].T
+        changes.append(
+            -np.linalg.solve(whole - influence @ (information[rows] * terms[rows]), influence @ scores[rows])
+        )
+    return np.array(changes)

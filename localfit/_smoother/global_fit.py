@@ -1,0 +1,128 @@
+"""The global model that a guarded fit is shrunk toward: the terms of the local fit, and an effect for each level."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from .. import _monomials as monomials
+from .._engine.exact import Design
+from .._families import Family
+from .._staging import Array
+
+_MOST_SWEEPS, _SETTLED = 100, 1e-7
+"""Any global model gives a sound local fit, so one that has not quite settled does no harm."""
+
+_LONGEST_STEP = 4.0
+"""On the link's scale, at any row. Newton's method overshoots from a poor start."""
+
+_VAGUE = 0.01
+"""The precision of a likelihood's prior on each standardised coefficient. It matters only under separation."""
+
+
+class GlobalFit(NamedTuple):
+    """In the design's units. The polynomial is in Φ, standardised as the design's ridge says."""
+
+    coefficients: np.ndarray  # (terms, k)
+    covariance: Array  # (terms, terms), for noise of variance 1 / weight
+    effects: tuple[np.ndarray, ...]  # (levels, k) for each column of categories
+    level_ridges: np.ndarray  # (columns of categories, k) the weight of the rows at 0 that shrink them
+
+    def of_levels(self, codes: np.ndarray) -> Array:
+        """The sum of the effects, (rows, k), for the columns of categories."""
+        # A level that only rows of no weight have may lie beyond the table. It has no effect.
+        tables = (np.pad(effects, [(0, 1), (0, 0)]) for effects in self.effects)
+        return sum(table.take(column, 0, mode="clip") for table, column in zip(tables, codes.T, strict=True))
+
+
+def global_terms(design: Design, basis: np.ndarray) -> np.ndarray:
+    """The terms of the global polynomial, with rows along the last axis."""
+    assert design.ridge is not None
+    z = np.array(basis.T, float, order="C") - design.ridge.mean[:, None]
+    return monomials.evaluate(z / design.ridge.deviation[:, None], design.degree)
+
+
+def global_gradient(design: Design, coefficients: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """That polynomial's derivatives in Φ, (rows, q, k)."""
+    assert design.ridge is not None
+    derivatives = monomials.derivatives(coefficients, basis.shape[1], design.degree)
+    return (
+        np.einsum("tn,qtk->nqk", global_terms(design, basis), derivatives) / design.ridge.deviation[:, None]
+    )
+
+
+def level_codes(design: Design, x: np.ndarray) -> np.ndarray:
+    """The columns of categories, as whole numbers."""
+    return x[:, np.flatnonzero(design.kernel.categorical)].astype(np.intp)
+
+
+def working(family: Family | None, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """y − μ, and the variance that the family gives to y there."""
+    mean, variance = (eta, np.ones((len(y), 1))) if family is None else family.moments(eta)
+    return y - mean, variance
+
+
+def fit_global(design: Design, y: np.ndarray, codes: np.ndarray) -> GlobalFit:
+    """Weighted least squares, or a GLM, by updating the polynomial and each column's effects in turn."""
+    family, weight = design.family, design.sources.weight.astype(float)[:, None]
+    terms = global_terms(design, design.sources.basis)
+    start, vague = np.zeros((len(terms), y.shape[1])), 0.0
+    if family is not None:
+        row, event, start[0] = design.scales
+        vague = _VAGUE * float(row) * float(event)
+    members = [_indicators(column) for column in codes.T]
+    effects = [np.zeros((each.shape[0], y.shape[1])) for each in members]
+    coefficients, ridges, eta = start.copy(), np.zeros((len(members), y.shape[1])), start[:1]
+    spent = np.zeros_like(ridges)
+
+    def damped(change: np.ndarray) -> float:
+        return 1.0 if family is None else _LONGEST_STEP / max(abs(change).max(), _LONGEST_STEP)
+
+    for sweep in range(_MOST_SWEEPS):
+        before, (residuals, variance) = eta, working(family, y, eta)
+        if sweep == 0 or family is not None:
+            covariance = _inverse((terms * (weight * variance).T) @ terms.T + vague * np.eye(len(terms)))
+        step = covariance @ (terms @ (weight * residuals) - vague * (coefficients - start))
+        if family is None and not members:
+            return GlobalFit(step, covariance, (), ridges)
+        share = damped(change := terms.T @ step)
+        coefficients, eta = coefficients + share * step, eta + share * change
+        for j, member in enumerate(members):
+            residuals, variance = working(family, y, eta)
+            information = member @ (weight * variance)
+            freedom = np.maximum(1 - spent.sum(0) / np.count_nonzero(weight), 1e-3)
+            noise = (weight * residuals**2).sum(0) / (np.sum((weight > 0) * variance) * freedom)
+            shrunk, ridges[j] = _shrunk(
+                information * effects[j] + member @ (weight * residuals), information, noise
+            )
+            spent[j] = (information / (information + ridges[j])).sum(0)
+            step = damped(shrunk - effects[j]) * (shrunk - effects[j])
+            effects[j], eta = effects[j] + step, eta + step[codes[:, j]]
+        if abs(eta - before).max() < _SETTLED:
+            break
+    return GlobalFit(coefficients, covariance, tuple(effects), ridges)
+
+
+def _indicators(codes: np.ndarray) -> scipy.sparse.csc_array:
+    """Shape (levels, rows)."""
+    return scipy.sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
+
+
+def _shrunk(totals: np.ndarray, information: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The levels' means as random effects, and the ridge σ²/τ² that gives them.
+
+    τ² is DerSimonian and Laird's moment estimate, so a column whose levels differ only by noise gets no effects.
+    """
+    tiny, whole = np.finfo(float).tiny ** 0.5, information.sum(0)
+    totals = totals - information * totals.sum(0) / whole
+    excess = (totals**2 / (information + tiny)).sum(0) - (np.count_nonzero(information) - 1) * noise
+    ridge = (noise + tiny) * (whole - (information**2).sum(0) / whole) / np.maximum(excess, tiny)
+    ridge = np.clip(ridge, 1e-9 * whole, 1e9 * whole)
+    return totals / (information + ridge), ridge
+
+
+def _inverse(gram: np.ndarray) -> np.ndarray:
+    """A generalised inverse, for which terms that repeat others do not count."""
+    sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    scale = np.outer(sizes, sizes)
+    return np.linalg.pinv(gram / scale, 1e-11, hermitian=True) / scale
