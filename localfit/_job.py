@@ -46,8 +46,8 @@ class Job:
     widths: Any  # the bandwidth as numbers, if it was given
 
     @classmethod
-    def of(cls, sample: Sample, options: Options) -> "Job":
-        """Check and convert the options."""
+    def of(cls, sample: Sample, options: Options, guard: Guard | None = None) -> "Job":
+        """Check and convert the options. A saved model brings its `guard`."""
         columns, (rows, size) = sample.columns, sample.used.x.shape
         named = by_name(options.bandwidth, columns.labels)
         options = options._replace(partial=named is not None and len(named) < size)
@@ -73,12 +73,7 @@ class Job:
                 raise ValueError("basis would have no effect: it sees the numeric columns, and X has none")
             basis = OnNumbers(basis, tuple(np.flatnonzero(~columns.categorical).tolist()))
         orders, dtype = [levels and levels.ordered for levels in columns.levels], working_type(options.dtype)
-        guard = TEXTBOOK
-        if options.guarded and not learnt:
-            # A span's windows follow the density already.
-            guard = Guard(
-                Warp.evening(sample.used.x, ~columns.categorical & (options.span is None)), RIDGE, True
-            )
+        guard = guard or _guard(sample, options)
         points, smoother = prepared(
             sample.used, basis, options.degree, options.kernel, dtype, window, engine, orders, family, guard
         )
@@ -177,7 +172,7 @@ class Job:
         return select(smoother, scoring, self.search)
 
     def _origin(self, found: Found) -> FitOrigin:
-        return FitOrigin(self.options, found, self.training.smoother.dtype, self.training.check_basis)
+        return FitOrigin(self.options, found, self.training.guard, self.training.smoother.dtype, self.training.check_basis)
 
     def _widths(self, selection: Selection | None) -> Any:
         if selection is None or self.search is None:
@@ -195,6 +190,13 @@ class Job:
     @cached_property
     def _span(self) -> Span:
         return Span(self.sample.used.x, 1.0 if self.options.criterion else float(self.options.span))
+
+
+def _guard(sample: Sample, options: Options) -> Guard:
+    if not options.guarded or _is_learnt(options):
+        return TEXTBOOK
+    evened = ~sample.columns.categorical & (options.span is None)  # A span's windows follow the density already.
+    return Guard(Warp.evening(sample.used.x, evened), RIDGE, centred=True)
 
 
 def _is_learnt(options: Options) -> bool:

@@ -69,7 +69,7 @@ class Ridge(NamedTuple):
 
     def per_mass(self, mass: Array, peak: Array | float) -> Array:
         """S / (1 + S) rows, as a share of a window's `mass`, on whose scale the kernel's peak is `peak`."""
-        return self.row / (self.row + mass / peak)
+        return self.row / (self.row + mass / jnp.where(peak > 0, peak, 1))
 
     def slopes(self, fractions: Array, unit: Array, degree: int) -> Array:
         """The penalty on each term, in Φ · unit, for one row. A product of functions gets the product of theirs."""

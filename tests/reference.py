@@ -80,3 +80,26 @@ def linear_cv_errors(x, y, bandwidths):
 
 def central_difference(function, point, direction, step=1e-6):
     return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
+
+
+def ridge_hat(x, targets, h, ridge, *, warp=lambda x: x, degree=1, kernel="gaussian", weights=1.0, kept=True):
+    """The equivalent kernels with the slopes shrunk toward 0, and distances taken after `warp`."""
+    weights = weights * np.ones(len(x)) / np.mean(weights)
+    spread, rows = np.sqrt(np.cov(x.T, aweights=weights, ddof=0).reshape(x.shape[1], -1).diagonal()), []
+    for target in targets:
+        w = kept * weights * SHAPES[kernel](np.linalg.norm((warp(x) - warp(target[None])) / h, axis=1))
+        here = h / spread / central_difference(warp, target[None], 1.0, 1e-5)
+        penalty = ridge * terms(here**2 / (1 + here**2), degree)[0] * w.sum() / (1 + w.sum())
+        centre = np.average(x, 0, w)
+        design, row = (terms((each - centre) / spread, degree) for each in (x, target[None]))
+        gram = design.T * w @ design + np.diag([0, *penalty[1:]])
+        rows.append(row[0] @ np.linalg.solve(gram, design.T * w))
+    return np.array(rows)
+
+
+def guarded_hat(x, targets, h, *, degree=1, weights=1.0, **options):
+    """A global polynomial by least squares, and the ridge fit to what that leaves."""
+    root, whole = np.sqrt(weights * np.ones(len(x))), terms(x, degree)
+    coefficients = np.linalg.pinv(root[:, None] * whole) * root
+    local = ridge_hat(x, targets, h, 0.5, degree=degree, weights=weights, **options)
+    return local + (terms(targets, degree) - local @ whole) @ coefficients

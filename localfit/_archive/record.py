@@ -13,6 +13,7 @@ from .._inputs.options import Options
 from .._inputs.sample import Sample
 from .._learning.average import Average
 from .._selection.space import Selection
+from .._smoother.smoother import TEXTBOOK, Guard
 from .._sparse.roles import Evidence
 from .._sparse.structure import Structure
 from . import learnt
@@ -32,6 +33,7 @@ class FitOrigin(NamedTuple):
 
     options: Options
     found: Found
+    guard: Guard
     dtype: np.dtype
     check_basis: Callable[[], None]
 
@@ -42,7 +44,7 @@ class FitOrigin(NamedTuple):
         return basis if callable(basis) else None, shape if callable(shape) else None
 
     def record(self, sample: Sample) -> dict[str, Any]:
-        (options, found, dtype, _), (basis, shape) = self, self.functions
+        (options, found, guard, dtype, _), (basis, shape) = self, self.functions
         kernel, numeric = as_kernel(options.kernel), ~sample.columns.categorical
         offsets = np.random.default_rng(0).uniform(-1, 1, (32, numeric.sum()))
         self.check_basis()
@@ -58,6 +60,7 @@ class FitOrigin(NamedTuple):
             "basis": basis and fingerprint(basis, spread_sample(sample.used.x[:, numeric], 32)),
             "kernel": shape and fingerprint(shape, offsets * min(kernel.radius, 2)),
             "options": stored._asdict(),
+            "guard": guard._replace(warp=guard.warp and guard.warp._asdict())._asdict(),
             "selection": found.selection and found.selection._asdict(),
             "robustness": found.robustness,
             "learnt": found.average and learnt.record(found.average),
@@ -92,6 +95,7 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
     if (options := record.get("options")) is not None:
         # In that format a robust fit is loess's, and whole-number weights of a binomial y are its trials.
         record["options"] = options | {"guard": None, "robust": options["robust"] and "loess"}
+        record["guard"] = TEXTBOOK._asdict()
         if options["family"] == "binomial" and not (record["data"]["weights"] % 1).any():
             record["trials"] = record["data"]["weights"]
     return record

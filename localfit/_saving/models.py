@@ -20,8 +20,10 @@ from .._model.model import Model
 from .._model.results import host_precision
 from .._model.sparse import SparseModel
 from .._selection.space import Selection
+from .._smoother.smoother import Guard
 from .._sparse.roles import Evidence
 from .._sparse.structure import Structure
+from .._warp import Warp
 
 
 def load(
@@ -65,6 +67,7 @@ def _restored(record: dict[str, Any], basis: Any, kernel: Any, devices: Any = No
         job = Job.of(
             sample,
             Options(**saved | {"basis": basis or saved["basis"], "kernel": kernel, "devices": devices}),
+            Guard(**record["guard"] | {"warp": (warp := record["guard"]["warp"]) and Warp(**warp)}),
         )
         selection = record["selection"] and Selection(**record["selection"])
         average = record["learnt"] and learnt.restored(record["learnt"], job.lesson, basis)
