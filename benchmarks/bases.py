@@ -1,6 +1,5 @@
 """Measure the learnt bases: accuracy and speed beside R's mgcv, honesty on pure noise, and coverage."""
 
-import argparse
 import shutil
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ from jax.tree_util import Partial
 import localfit as lf
 from localfit._paper import surface
 
+from .report import heading, row, run_parts
 from .timing import once
 
 
@@ -85,8 +85,8 @@ def fit(name, x, y, seed=0):
             x, y, basis=Partial(waves, np.array([(12.8, 19.2)[seed % 2], (9.6, 14.4)[seed // 2 % 2]]))
         )
     if name == "rule":
-        return lf.fit(x, y, 2 * lf.fit(x, y).bandwidth, basis="prefit")
-    return lf.fit(x, y, basis=None if name == "linear" else name)
+        return lf.fit(x, y, 2 * lf.fit(x, y, "cv").bandwidth, basis="prefit")
+    return lf.fit(x, y, "cv", basis=None if name == "linear" else name)
 
 
 def fitted(name, x, y):
@@ -105,15 +105,6 @@ def mgcv(data, method):
         command = ["Rscript", Path(__file__).with_suffix(".R"), source, target, method]
         seconds = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
         return np.loadtxt(target).reshape(len(data), -1, 2).swapaxes(1, 2), np.array(seconds, float)
-
-
-def row(*cells):
-    print("|", " | ".join(f"{c:.4f}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)
-
-
-def heading(*cells):
-    row(*cells)
-    print("|---" * len(cells) + "|")
 
 
 def methods(names, draws):
@@ -216,19 +207,5 @@ def large(names, draws):
         row(name, PAPER.rse(values, x), f"{seconds:.1f}")
 
 
-PARTS = {part.__name__: part for part in (methods, surfaces, speed, noise, coverage, large)}
-
-
-def main(arguments=None):
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.bases", description=__doc__)
-    parser.add_argument("part", nargs="?", choices=PARTS, help="by default all of them")
-    parser.add_argument("names", nargs="*", help="the rows of its table; by default all")
-    parser.add_argument("--draws", type=int, help="of the data, for each row")
-    options = parser.parse_args(arguments)
-    for part in [PARTS[options.part]] if options.part else PARTS.values():
-        print(f"\n{part.__doc__}\n")
-        part(options.names, options.draws)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts("bases", __doc__, [methods, surfaces, speed, noise, coverage, large])

@@ -24,6 +24,12 @@ class Family(Enum):
         """That of y, for this mean."""
         return namespace(mean).maximum(mean if self is Family.POISSON else mean * (1 - mean), 0)
 
+    def score_limits(self, mean: Array, reach: Array) -> tuple[Array, Array]:
+        """The two μ with (μ − mean)² = reach · variance(μ): for a binomial y, Wilson's limits."""
+        middle, half = mean + reach / 2, (reach * self.variance(mean) + reach**2 / 4) ** 0.5
+        shrink = 1 + reach if self is Family.BINOMIAL else 1
+        return (middle - half) / shrink, (middle + half) / shrink
+
     def deviance(self, y: Array, eta: Array) -> Array:
         """Twice the log-likelihood that η loses beside a perfect fit."""
         xp = namespace(y, eta)

@@ -172,7 +172,9 @@ class Job:
         return select(smoother, scoring, self.search)
 
     def _origin(self, found: Found) -> FitOrigin:
-        return FitOrigin(self.options, found, self.training.guard, self.training.smoother.dtype, self.training.check_basis)
+        return FitOrigin(
+            self.options, found, self.training.guard, self.training.smoother.dtype, self.training.check_basis
+        )
 
     def _widths(self, selection: Selection | None) -> Any:
         if selection is None or self.search is None:
@@ -195,7 +197,9 @@ class Job:
 def _guard(sample: Sample, options: Options) -> Guard:
     if not options.guarded or _is_learnt(options):
         return TEXTBOOK
-    evened = ~sample.columns.categorical & (options.span is None)  # A span's windows follow the density already.
+    evened = ~sample.columns.categorical & (
+        options.span is None
+    )  # A span's windows follow the density already.
     return Guard(Warp.evening(sample.used.x, evened), RIDGE, centred=True)
 
 

@@ -60,15 +60,6 @@ def checked_precision(weights: Any, kind: str, targets: int) -> np.ndarray:
     return np.broadcast_to(values, (targets,))
 
 
-def beyond_separation(interval: Estimates, family: Family) -> Estimates:
-    """Separated outcomes set no limit on one side. On the other, half an event could well have been four."""
-    apart, eta = interval.status == Status.SEPARATED, interval.estimate
-    rare = (eta < 0) | (family is Family.POISSON)
-    lower = np.where(apart, np.minimum(interval.lower, eta - np.where(rare, 30, 2)), interval.lower)
-    upper = np.where(apart, np.maximum(interval.upper, eta + np.where(rare, 2, 30)), interval.upper)
-    return interval._replace(lower=lower, upper=upper)
-
-
 def on_scale_of_y(interval: Estimates, family: Family, dispersion: float) -> Estimates:
     """From the link's scale. The limits are mapped, so they stay within the range of the mean."""
     (estimate, variance), (corrected, slope) = map(family.moments, (interval.estimate, interval.corrected))

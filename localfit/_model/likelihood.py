@@ -9,8 +9,14 @@ import scipy
 from .._families import Family
 from .._inference.limits import Inference
 from .._inference.noise import Noise, Residuals, noise_from
+from .._smoother.target import Status
+from .._smoother.widening import evaluate_widening
+from .interval import Estimates
 from .local import LocalState
 from .state import trace
+
+_LOOSEST = 2.0
+"""The standard error on the link's scale that a quarter of an event gives. Wald's limits then say nothing."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,29 @@ class LikelihoodState(LocalState):
         precisions = self.trials if self._binary else self.training.data.weights
         scale = self.sigma()[0] / np.sqrt(np.average(self._variance, weights=precisions))
         return [_Known(self._corrections[0], True, self.selected, scale=float(scale))]
+
+    def beyond_wald(self, x: np.ndarray, interval: Estimates, level: float) -> Estimates:
+        """Where the penalty alone keeps an estimate finite, its limits come from the score test instead.
+
+        They reach out from both that estimate and the least-squares one, with the latter's variance.
+        """
+        smoother, se, status = self.training.smoother, interval.se[:, 0], interval.status[:, 0]
+        loose = (status == Status.SEPARATED) | (smoother.guarded & ((se > _LOOSEST) | (se == 0)))
+        if not loose.any():
+            return interval
+        plain = evaluate_widening(
+            smoother.least_squares, self.points(x[loose], False), self.window, "variance"
+        )
+        means = np.column_stack([self.family.moments(interval.estimate[loose])[0], plain.estimate])
+        means = np.clip(means, 0, 1 if self.family is Family.BINOMIAL else None)
+        critical = (interval.upper - interval.corrected)[loose, 0] / np.where(se > 0, se, np.inf)[loose]
+        critical = np.fmax(critical, scipy.special.ndtri((1 + level) / 2))
+        dispersion = max(self.sigma()[0] ** 2, smoother.data.scales[1])
+        reach = critical**2 * dispersion * plain.variance * smoother.mean_weight
+        low, high = map(self.family.link, self.family.score_limits(means, reach[:, None]))
+        lower, upper = interval.lower.copy(), interval.upper.copy()
+        lower[loose, 0], upper[loose, 0] = low.min(1), high.max(1)
+        return interval._replace(lower=lower, upper=upper)
 
     def cv_error(self) -> np.ndarray:
         """A constant y has no deviance to compare with."""

@@ -16,8 +16,9 @@ from .._limits import check_results
 from .._selection.space import Selection
 from .._smoother.target import Fit, Status
 from .interval import Context, Estimates, Interval
-from .intervals import Intervals, beyond_separation, checked_precision, checked_request, on_scale_of_y
+from .intervals import Intervals, checked_precision, checked_request, on_scale_of_y
 from .learnt import Compared, LearntState
+from .likelihood import LikelihoodState
 from .robust import RobustState
 from .state import State
 from .summary import Settings
@@ -278,10 +279,10 @@ class Results:
     def _limits(self, x: np.ndarray, request: Request, link: bool = False, **options: Any) -> Estimates:
         with host_precision():
             interval = self._intervals.at(x, request, **options)
-        if (family := self._settings.family) is None or options["gradient"]:
-            return interval
-        interval = beyond_separation(interval, family)
-        return interval if link else on_scale_of_y(interval, family, self.sigma)
+            if not isinstance(self._state, LikelihoodState) or options["gradient"]:
+                return interval
+            interval = self._state.beyond_wald(x, interval, request.level)
+        return interval if link else on_scale_of_y(interval, self._state.family, self.sigma)
 
     def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
         return values.reshape(shape + self._sample.data.response_shape).astype(self._state.dtype, copy=False)[

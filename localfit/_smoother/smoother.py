@@ -94,6 +94,14 @@ class Smoother:
         return weights.sum() / np.count_nonzero(weights)
 
     @cached_property
+    def least_squares(self) -> "Smoother":
+        """For a likelihood: the textbook least-squares fit of its y, with the same windows."""
+        data = replace(
+            self.data.with_sources(offset=None), family=None, scales=None, ridge=None, textbook=False
+        )
+        return replace(self, data=data, global_fit=None)
+
+    @cached_property
     def bulk(self) -> Bulk:
         """The rows, with what has been worked out about them."""
         bulk = Bulk(self.data, self.engine.tolerance, forced=self.engine.method == "lattice")

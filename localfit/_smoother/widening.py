@@ -1,7 +1,6 @@
 """The failure policy of the model: widen the windows that do not determine their estimate, and mark thin ones."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -69,10 +68,9 @@ def thin_windows(smoother: Smoother, points: Points, window: Window, fit: Fit) -
     index = doubtful(smoother, fit)
     if smoother.guarded or not len(index):
         return index
-    if smoother.data.family is not None:
-        squares = replace(smoother.data, family=None, ridge=None, textbook=False, scales=None)
-        smoother = replace(smoother, data=squares, global_fit=None)
-    trial = _probe(smoother, points, window, index, 1)
+    trial = _probe(
+        smoother if smoother.data.family is None else smoother.least_squares, points, window, index, 1
+    )
     return index[(trial.variance * smoother.mean_weight > _NOISIEST) | ~_clear(smoother, trial)]
 
 

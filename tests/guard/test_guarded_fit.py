@@ -136,7 +136,8 @@ def test_the_lattice_keeps_its_tolerance(columns, h, options):
     (x, y), targets = skewed(5, 30_000), skewed(6, 300)[0][:, columns]
     y = np.random.default_rng(0).poisson(np.exp(y / 3)) if "family" in options else y
     quick, exact = (
-        lf.fit(x[:, columns], y, np.array(h), guard=True, method=method, **options) for method in ("lattice", "exact")
+        lf.fit(x[:, columns], y, np.array(h), guard=True, method=method, **options)
+        for method in ("lattice", "exact")
     )
     assert quick.on_lattice(targets).mean() > 0.8
     assert_allclose(quick.predict(targets), exact.predict(targets), atol=1e-3 * y.std())
@@ -155,7 +156,9 @@ def test_columns_that_a_dict_leaves_out_are_selected():
         assert model.bandwidth[1] == width
         assert "guard" in repr(model)
         for factor in 0.8, 1.25:
-            assert model.cv_error <= lf.fit(frame, Y, model.bandwidth * [factor, 1], guard=True).cv_error + 1e-6
+            assert (
+                model.cv_error <= lf.fit(frame, Y, model.bandwidth * [factor, 1], guard=True).cv_error + 1e-6
+            )
     assert "guard" not in repr(lf.fit(frame, Y, {"a": 1, "b": 0.3}))
     for bounds in ({"b": 0.4}, None), {"b": (0.4, None)}:
         assert lf.fit(frame, Y, bounds=bounds).bandwidth[1] == pytest.approx(0.4)

@@ -1,5 +1,5 @@
 # Held-out predictions by mgcv's two models, for a file with the columns fold, y, x1, x2, ...
-# Usage: Rscript tables.R DATA.csv PREDICTED.txt
+# Usage: Rscript guard.R DATA.csv PREDICTED.txt
 suppressMessages(library(mgcv))
 arguments <- commandArgs(trailingOnly = TRUE)
 data <- read.csv(arguments[1])
