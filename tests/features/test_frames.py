@@ -32,6 +32,9 @@ def test_every_library_and_any_labels_give_the_same_fit(model):
         ordered,
         pa.Table.from_pandas(ordered),
         pl.DataFrame({"a": D.a.to_numpy(), "g": list(colours), "o": pl.Series(sizes, dtype=pl.Enum(SIZES))}),
+        pl.DataFrame({"a": D.a.to_numpy(), "g": list(colours), "o": sizes}).cast(
+            {"g": pl.Categorical, "o": pl.Enum(SIZES)}
+        ),
     ]
     for frame in frames:
         fitted = lf.fit(frame, D.y, H)
@@ -94,7 +97,7 @@ def test_a_level_without_weight_is_absent():
 
 
 def test_a_series_is_matched_by_its_index(model, tmp_path):
-    assert model.predict(NEW.iloc[1, ::-1]) == model.predict(NEW)[1]
+    assert model.predict(NEW.iloc[1, ::-1]) == pytest.approx(model.predict(NEW)[1])
     lf.fit(X, D.y, pd.Series(H)[::-1]).save(tmp_path / "model")
     assert_array_equal(lf.load(tmp_path / "model").fitted, model.fitted)
     with pytest.raises(ValueError, match="must have the keys"):

@@ -58,6 +58,7 @@ def test_rows_out_of_line_are_refused_with_both_remedies(function, name):
         lambda y: lf.fit(
             X.set_index([X.index // 5, X.index % 5]), y.set_axis([y.index // 5, y.index % 5]), 1
         ),
+        lambda y: lf.fit(X, Y, 0.3).interval(X, kind="prediction", weights=y),
         lambda y: read_sample(X, Y, None, "raise", trials=y),
     ],
 )
