@@ -7,6 +7,7 @@ import optax
 from ._inputs.kernel import KernelLike
 from ._inputs.options import Options
 from ._inputs.sample import read_sample
+from ._inputs.tables import by_name
 from ._inputs.terms import Basis
 from ._job import Job
 from ._model.model import Model
@@ -75,8 +76,8 @@ def fit(
 
 def checked_job(X: Any, y: Any, weights: Any, missing: str, **options: Any) -> Job:
     """Check and convert the arguments of `fit`, all of which must be given."""
-    if staged(X, y, weights, options["bandwidth"], options["basis"]):
+    if staged(X, y, weights, by_name(options["bandwidth"]) or options["bandwidth"], options["basis"]):
         raise ValueError(
             "lf.fit cannot run under jit, vmap or grad: use lf.smooth and lf.select_bandwidth there"
         )
-    return Job.of(read_sample(X, y, weights, missing), Options(**options))
+    return Job.of(read_sample(X, y, weights, missing, groups=options["groups"]), Options(**options))

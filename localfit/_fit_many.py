@@ -9,6 +9,7 @@ import numpy as np
 
 from ._archive.record import Found
 from ._fit import checked_job, fit
+from ._inputs.alignment import check_aligned
 from ._inputs.engine import checked_mesh
 from ._job import Job
 from ._learning.learn import is_learnt
@@ -45,6 +46,7 @@ def fit_many(
         raise ValueError(
             "fit_many neither learns a basis nor tunes its parameters: call lf.fit on each data set"
         )
+    check_aligned(Xs=Xs, ys=ys, weights=weights, groups=groups)
     mesh, columns = (
         checked_mesh(call.arguments["devices"]),
         _by_data_set(X=Xs, y=ys, weights=weights, groups=groups),

@@ -8,8 +8,10 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from ._inputs.arrays import Data, check_values, float_type, numbers, shaped_data, shaped_targets
+from ._inputs.alignment import check_aligned
+from ._inputs.arrays import Data, check_values, float_type, numbers, shaped_data
 from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
+from ._inputs.columns import Columns
 from ._inputs.design import prepared
 from ._inputs.engine import checked_engine, checked_plan
 from ._inputs.kernel import KernelLike
@@ -138,7 +140,8 @@ def cv_error(
         >>> bool(cv_error(x, np.sin(9 * x), 0.03) < cv_error(x, np.sin(9 * x), 0.3))
         True
     """
-    data = shaped_data(X, y, weights)
+    data = shaped_data(X, y, weights, groups=groups)
+    bandwidth = Columns.numeric(X, data.x.shape[1]).widths_in(bandwidth, "bandwidth")
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
     window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1])
     smoother = _smoother(
@@ -192,8 +195,11 @@ def select_bandwidth(
         >>> print(f"{selection.bandwidth[0]:.2f} {selection.converged}")
         0.02 True
     """
-    data = shaped_data(X, y, weights)
+    data = shaped_data(X, y, weights, groups=groups)
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
+    if isinstance(bounds, tuple | list) and len(bounds) == 2:
+        columns = Columns.numeric(X, data.x.shape[1])
+        bounds = columns.widths_in(bounds[0], "bounds"), columns.widths_in(bounds[1], "bounds")
     search = checked_search(data.x.shape[1], bounds, matrix, shared, optimizer, max_steps)
     selection = select(
         _smoother(data, basis, degree, kernel, float_type(X, y), None, checked_plan(plan, data, None)),
@@ -254,6 +260,7 @@ def rse(estimate: ArrayLike, truth: ArrayLike) -> jax.Array:
         >>> print(f"{rse([3.0, 4.5], [3.0, 4.0]):.1f}")
         0.1
     """
+    check_aligned(estimate=estimate, truth=truth)
     dtype = float_type(estimate, truth)
     guess, true = numbers(estimate, "estimate"), numbers(truth, "truth")
     if guess.shape != true.shape or true.ndim == 0 or true.size == 0:
@@ -297,7 +304,8 @@ def _fit_at(
     extra: str | None,
 ) -> LocalFit:
     data = shaped_data(X, y, weights)
-    x, shape = shaped_targets(targets, data.x.shape[1])
+    columns = Columns.numeric(X, data.x.shape[1])
+    (x, shape), bandwidth = columns.targets(targets), columns.widths_in(bandwidth, "bandwidth")
     window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1], len(x))
     smoother = _smoother(
         data, basis, degree, kernel, float_type(X, y, targets), window, checked_plan(plan, data, bandwidth)

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._fit import fit
+from ._inputs.alignment import by_position
 
 
 class LocalRegression(RegressorMixin, BaseEstimator):
@@ -49,6 +50,7 @@ class LocalRegression(RegressorMixin, BaseEstimator):
         """`sample_weight` and `groups` are the `weights` and `groups` of `localfit.fit`."""
         frame = narwhals.dependencies.is_into_dataframe(X)
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, skip_check_array=frame)
+        X, y, sample_weight, groups = map(by_position, (X, y, sample_weight, groups))
         self.model_ = fit(X, y, weights=sample_weight, groups=groups, **self.get_params(deep=False))
         self.bandwidth_ = self.model_.bandwidth
         return self

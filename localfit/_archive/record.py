@@ -11,6 +11,7 @@ from .._inputs.arrays import group_codes
 from .._inputs.kernel import as_kernel
 from .._inputs.options import Options
 from .._inputs.sample import Sample
+from .._inputs.tables import by_name
 from .._learning.average import Average
 from .._selection.space import Selection
 from .._sparse.roles import Evidence
@@ -47,6 +48,7 @@ class FitOrigin(NamedTuple):
         offsets = np.random.default_rng(0).uniform(-1, 1, (32, numeric.sum()))
         self.check_basis()
         stored = options._replace(
+            bandwidth=by_name(options.bandwidth, sample.columns.labels) or options.bandwidth,
             basis=None if basis else options.basis,
             kernel=vars(kernel) | {"shape": None if shape else kernel.shape},
             groups=None if options.groups is None else group_codes(options.groups, len(sample.used.x)),

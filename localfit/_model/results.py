@@ -11,6 +11,7 @@ import numpy as np
 
 from .._archive.record import BidOrigin, FitOrigin
 from .._inference.limits import Request
+from .._inputs.alignment import check_aligned
 from .._inputs.sample import Sample
 from .._limits import check_results
 from .._selection.space import Selection
@@ -132,6 +133,7 @@ class Results:
             else (self._sample.data.x, self._sample.in_use.shape)
         )
         if weights is not None:
+            check_aligned(targets=targets, weights=weights)
             precision = checked_precision(weights, kind, len(x)) / self._sample.used.weights.mean()
             request = request._replace(precision=precision)
         if gradient and self._settings.family and not link:
