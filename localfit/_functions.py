@@ -15,6 +15,7 @@ from ._inputs.columns import Columns
 from ._inputs.design import prepared
 from ._inputs.engine import checked_engine, checked_plan
 from ._inputs.kernel import KernelLike
+from ._inputs.resolution import came_rounded, too_coarse
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis, checked_ridge, target_points
 from ._limits import check_results
@@ -24,7 +25,7 @@ from ._selection.space import Selection
 from ._smoother.nodes import term_count
 from ._smoother.planned import Plan
 from ._smoother.smoother import Engine, Guard, Smoother, by_response, evaluate, fit_by_response
-from ._smoother.target import Status
+from ._smoother.target import Fit, Status
 from ._staging import Array, detach, namespace, traced
 from ._window import Window
 
@@ -157,7 +158,10 @@ def cv_error(
     def score(smoother: Smoother, window: Window) -> Array:
         problem, xp = pose(smoother, scoring), namespace(smoother, window, scoring.groups)
         errors = problem.errors(window.astype(smoother.dtype))
-        return namespace(errors).where(window.usable() & smoother.valid, problem.score(errors), xp.nan)
+        usable = window.usable() & smoother.valid
+        if came_rounded(X):
+            usable = usable & ~too_coarse(data.x, data.x, window).any()
+        return namespace(errors, usable).where(usable, problem.score(errors), xp.nan)
 
     if isinstance(bandwidth, PerResponse):
         return _result(by_response(score, smoother, window, scoring.groups), data.response_shape, smoother)
@@ -213,6 +217,8 @@ def select_bandwidth(
         scoring,
         search,
     )
+    if came_rounded(X):
+        selection = _unless_coarse(selection, data.x, search.matrix)
     selection = jax.device_put(selection._replace(score=selection.score.reshape(data.response_shape)))
     return (
         selection._replace(bandwidth=PerResponse(selection.bandwidth)) if selection.steps.ndim else selection
@@ -285,6 +291,15 @@ def rse(estimate: ArrayLike, truth: ArrayLike) -> jax.Array:
         )
 
 
+def _unless_coarse(selection: Selection, x: Array, matrix: bool) -> Selection:
+    """With NaN for a bandwidth that the rows are too coarse for, and for its score."""
+    xp, widths = namespace(selection, x), selection.bandwidth
+    widths = xp.diagonal(widths, 0, -2, -1) if matrix else widths
+    coarse = too_coarse(x, x, Window(1 / widths.reshape(-1, x.shape[1]).min(0))).any()
+    bandwidth, score = (xp.where(coarse, xp.nan, each) for each in selection[:2])
+    return selection._replace(bandwidth=bandwidth, score=score, converged=selection.converged & ~coarse)
+
+
 def _smoother(
     data: Data,
     basis: Any,
@@ -330,12 +345,16 @@ def _fit_at(
     )
     check_results(len(x), data.y.shape[1], *[term_count(smoother.data)] * bool(extra))
     points = target_points(basis, x, data.x[:1])
-    if isinstance(bandwidth, PerResponse):
-        fit = fit_by_response(
-            lambda part, window: evaluate(part, points, window, extra), smoother, window, points
-        )
-    else:
+
+    def fit_with(smoother: Smoother, window: Window) -> Fit:
         fit = evaluate(smoother, points, window, extra)
+        if not came_rounded(X, targets):
+            return fit
+        coarse = too_coarse(data.x, x, window)
+        return fit._replace(status=namespace(fit, coarse).where(coarse, Status.INVALID.value, fit.status))
+
+    several = isinstance(bandwidth, PerResponse)
+    fit = fit_by_response(fit_with, smoother, window, points) if several else fit_with(smoother, window)
 
     xp = namespace(fit)
     good = (fit.status == Status.OK.value).reshape(len(x), *(fit.status.shape[1:] or (1,)))

@@ -91,14 +91,14 @@ class Job:
         selection = self._select(self.training)
         if not self.options.robust:
             return Found(selection)
-        weights = robustness(self.training, self._window(selection))
+        weights = robustness(self.training, self._window(selection), self.options.robust != "loess")
         kept = np.ones(len(weights), bool)
         # Outliers would rule the score, so the search is repeated without those that the fit has set aside.
         for _ in range(3 if selection is not None else 0):
             if ((weights > 0) != kept).sum() <= 0.001 * len(kept) * (not kept.all()):
                 break
             selection = self._select(self.training.reweighted(kept := weights > 0))
-            weights = robustness(self.training, self._window(selection))
+            weights = robustness(self.training, self._window(selection), self.options.robust != "loess")
         return Found(selection, weights)
 
     def model(self, found: Found) -> Model:
@@ -132,7 +132,7 @@ class Job:
         )
         if found.robustness is not None:
             training, prior = self.training.reweighted(found.robustness), sample.used.weights
-            state = RobustState(training, *common, prior, found.robustness)
+            state = RobustState(training, *common, prior, found.robustness, options.robust != "loess")
             settings = settings._replace(
                 notes=(
                     *settings.notes,

@@ -26,7 +26,7 @@ takes minutes, while a neighbourhood of 200 rows or more is little swayed by the
 """
 
 
-def robustness(training: Training, window: Window, local: bool = True) -> np.ndarray:
+def robustness(training: Training, window: Window, local: bool) -> np.ndarray:
     """Tukey's biweight of each residual over six times their median size: near its row if `local`, else overall.
 
     The local rounds start from loess's weights. A fit that outliers still pull leaves large residuals all
@@ -57,7 +57,7 @@ class RobustState(LocalState):
 
     prior: np.ndarray
     robustness: np.ndarray
-    local: bool = True  # as for the function `robustness`
+    local: bool  # as for the function `robustness`
 
     @property
     def searched(self) -> Training:
@@ -80,7 +80,7 @@ class RobustState(LocalState):
     def _smoothed(self, values: np.ndarray) -> np.ndarray:
         rows, weights = self.training.rows, self.training.data.weights
         return evaluate_widening(
-            self.training.prepare_like(rows, values, weights), rows, self.window
+            self.training.prepare_like(rows, values, weights, guard=self.training.guard), rows, self.window
         ).estimate
 
     def refusal(self, kind: str) -> str | None:

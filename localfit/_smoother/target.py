@@ -24,7 +24,8 @@ class Status(IntEnum):
     EMPTY = 2
     """No row has weight in the window."""
     INVALID = 3
-    """The target, or under a trace the data or the bandwidth, is missing or out of range."""
+    """The target, or under a trace the data or the bandwidth, is missing or out of range; or X
+    came in float32, whose steps are too long for the bandwidth."""
     WIDENED = 4
     """The model widened this target's window."""
     REDUCED = 5

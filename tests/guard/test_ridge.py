@@ -37,7 +37,9 @@ def test_derivatives_in_everything_are_finite_differences():
 @pytest.mark.usefixtures("x64_off")
 def test_a_window_of_one_row_gives_that_row_and_a_finite_gradient():
     x, y = np.column_stack([np.arange(10.0), np.zeros(10)]), np.arange(10.0) ** 2
-    value, slopes = jax.jit(jax.value_and_grad(lambda *at: lf.smooth(at[0], y, [3.2, 1], at[1], ridge=0.5), (0, 1)))(x, 0.1)
+    value, slopes = jax.jit(
+        jax.value_and_grad(lambda *at: lf.smooth(at[0], y, [3.2, 1], at[1], ridge=0.5), (0, 1))
+    )(x, 0.1)
     assert value == pytest.approx(9, abs=1e-4)
     assert_allclose(np.append(*slopes), 0, atol=1e-2)
 

@@ -48,7 +48,9 @@ def test_the_tails_of_a_normal_design_are_smooth():
     generator, targets = np.random.default_rng(0), np.linspace(3, 4, 400)
     x = generator.normal(size=200_000)
     y = np.sin(4 * x) / (1 + x**2) + generator.normal(0, 0.5, len(x))
-    guarded, textbook = (quietly(lf.fit(x, y, 0.025, guard=guard).predict, targets) for guard in (True, False))
+    guarded, textbook = (
+        quietly(lf.fit(x, y, 0.025, guard=guard).predict, targets) for guard in (True, False)
+    )
     assert abs(np.diff(guarded)).sum() < 0.25 * abs(np.diff(textbook)).sum()
 
 
@@ -77,7 +79,10 @@ def test_separated_outcomes_are_predicted_as_they_lie(guard):
 def test_a_stretch_without_events_has_limits_by_the_rule_of_three(guard):
     x = np.linspace(0, 1, 400)
     y = np.random.default_rng(0).poisson(np.exp(12 * (x - 0.8)) * (x > 0.5))
-    limits, rows = quietly(lf.fit(x, y, 0.03, family="poisson", guard=guard).interval, 0.15), 400 * 0.03 * 3.54
+    limits, rows = (
+        quietly(lf.fit(x, y, 0.03, family="poisson", guard=guard).interval, 0.15),
+        400 * 0.03 * 3.54,
+    )
     assert limits.estimate < 0.5 / rows
     assert 3 / rows < limits.upper < 5 / rows
 
@@ -105,7 +110,11 @@ def test_many_thin_levels_get_effects_as_large_as_they_deserve_and_an_honest_sco
     generator, codes = np.random.default_rng(0), np.arange(400) % 80
     frame = pd.DataFrame({"x": generator.uniform(size=400), "g": pd.Categorical(codes)})
     eta = 2 + frame.x.to_numpy() + size * generator.normal(size=80)[codes]
-    y, new = generator.poisson(np.exp(eta), (2, 400)) if family == "poisson" else generator.normal(eta, 0.3, (2, 400))
+    y, new = (
+        generator.poisson(np.exp(eta), (2, 400))
+        if family == "poisson"
+        else generator.normal(eta, 0.3, (2, 400))
+    )
     model = lf.fit(frame, y, {"x": 0.3, "g": np.inf}, guard=True, family=family)
     assert np.std(model.predict(frame, link=True) - eta) < (0.18 if size else 0.05)
     assert model.edf == pytest.approx(78 if size else 5, abs=8)

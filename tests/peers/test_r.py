@@ -41,7 +41,7 @@ PAIRS = {
         [2.016254003554, 2.865306787052, 0.4205486619873],
         "a",
         "wild",
-        {"span": 0.4, "kernel": "tricube", "degree": 2, "robust": True},
+        {"span": 0.4, "kernel": "tricube", "degree": 2, "robust": "loess"},
     ),
     "loess, symmetric with weights": (
         # predict(loess(wild ~ a + b, d, weights = w, span = 0.6, degree = 1, family = "symmetric", surface =
@@ -49,7 +49,7 @@ PAIRS = {
         [1.533807718718, 2.079675824447, 1.661500796256],
         "ab",
         "wild",
-        {"span": 0.6, "kernel": "tricube", "robust": True, "weights": D.w},
+        {"span": 0.6, "kernel": "tricube", "robust": "loess", "weights": D.w},
     ),
     "locfit, a fixed bandwidth": (
         # predict(locfit(y ~ lp(a, h = 2.5 * 0.8, deg = 1), d, kern = "gauss", ev = new$a))

@@ -13,7 +13,7 @@ X = D[["a", "b"]]
 def test_lowess():
     for iterations, tolerance in (0, 1e-10), (3, 1e-5):  # It does not round weights near 0 and 1, as R does.
         expected = lowess(D.wild, D.a, frac=0.4, it=iterations, return_sorted=False)
-        model = lf.fit(D.a, D.wild, span=0.4, kernel="tricube", robust=iterations > 0)
+        model = lf.fit(D.a, D.wild, span=0.4, kernel="tricube", robust=iterations > 0 and "loess")
         assert_allclose(model.fitted, expected, atol=tolerance)
 
 
