@@ -62,7 +62,7 @@ class FitOrigin(NamedTuple):
             "basis": basis and fingerprint(basis, spread_sample(sample.used.x[:, numeric], 32)),
             "kernel": shape and fingerprint(shape, offsets * min(kernel.radius, 2)),
             "options": stored._asdict(),
-            "guard": guard._replace(warp=guard.warp and guard.warp._asdict())._asdict(),
+            "guard": guard._asdict() | {"warp": guard.warp and guard.warp._asdict()},
             "selection": found.selection and found.selection._asdict(),
             "robustness": found.robustness,
             "learnt": found.average and learnt.record(found.average),
