@@ -48,7 +48,7 @@ def main() -> None:
     for dtype in precisions:
 
         def selected(dtype: str = dtype) -> tuple[np.ndarray, np.ndarray]:
-            model = lf.fit(x, y, dtype=dtype)
+            model = lf.fit(x, y, "cv", dtype=dtype)
             return model.bandwidth, model.fitted
 
         seconds, (bandwidth, fitted) = warm(selected)

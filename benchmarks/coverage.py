@@ -76,13 +76,13 @@ class Case(NamedTuple):
         return 0.5 + grid / 2, shell[:, 0] == 1
 
 
-def trial(case: Case, seed: int) -> dict[str, float]:
+def trial(case: Case, seed: int, bandwidth: str = "auto") -> dict[str, float]:
     """One data set: the share of targets that each kind of interval covers, and its median width over σ."""
     generator = np.random.default_rng(
         [seed, case.columns, DESIGNS.index(case.design), NOISES.index(case.noise)]
     )
     x, (targets, outermost) = case.sample(ROWS[case.columns], generator), case.targets()
-    model, truth = lf.fit(x, case.observe(x, generator)), case.mean(targets)
+    model, truth = lf.fit(x, case.observe(x, generator), bandwidth), case.mean(targets)
     new = np.array([case.observe(targets, generator) for _ in range(10)])
     result = {}
     for kind, wanted in ("pointwise", truth), ("uniform", truth), ("prediction", new):
@@ -108,7 +108,7 @@ def table(results: dict[Case, list[dict[str, float]]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def simulate(cases: list[Case], draws: int, record: Path | None) -> str:
+def simulate(cases: list[Case], draws: int, record: Path | None, bandwidth: str = "auto") -> str:
     """Run the draws that are not yet on record, and report on all that are."""
     done: dict[Case, dict[int, dict[str, float]]] = defaultdict(dict)
     for line in record.read_text().splitlines() if record and record.exists() else ():
@@ -116,7 +116,7 @@ def simulate(cases: list[Case], draws: int, record: Path | None) -> str:
         done[Case(*case)][seed] = result
     for seed, case in itertools.product(range(draws), cases):
         if seed not in done[case]:
-            done[case][seed] = trial(case, seed)
+            done[case][seed] = trial(case, seed, bandwidth)
             if record:
                 with record.open("a") as file:
                     print(json.dumps([case, seed, done[case][seed]]), file=file)
@@ -129,7 +129,7 @@ def time_band(rows: int = 1_000_000) -> None:
     x, y = _paper.draw(0, rows)
     for _ in range(4):
         start = time.perf_counter()
-        model = lf.fit(x, y)
+        model = lf.fit(x, y, "cv")
         np.asarray(model.fitted)
         middle = time.perf_counter()
         model.interval(targets, kind="uniform")
@@ -142,6 +142,7 @@ def main() -> None:
     parser.add_argument("--columns", type=int, nargs="+", choices=list(ROWS), default=list(ROWS))
     parser.add_argument("--design", nargs="+", choices=DESIGNS, default=DESIGNS)
     parser.add_argument("--noise", nargs="+", choices=NOISES, default=NOISES)
+    parser.add_argument("--bandwidth", choices=("auto", "cv"), default="auto")
     parser.add_argument("--draws", type=int, default=300)
     parser.add_argument("--record", type=Path, help="a file that keeps each draw's result")
     parser.add_argument("--time", action="store_true")
@@ -152,7 +153,7 @@ def main() -> None:
         time_band()
     else:
         cases = [Case(*each) for each in itertools.product(options.columns, options.design, options.noise)]
-        print(simulate(cases, options.draws, options.record))
+        print(simulate(cases, options.draws, options.record, options.bandwidth))
 
 
 if __name__ == "__main__":

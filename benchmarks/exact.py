@@ -103,7 +103,7 @@ def recompilation() -> None:
     names.clear()
     _ours(*draw(1, 1009))
     x, y = draw(0)
-    lf.fit(x, y, basis=lambda x: jnp.array([jnp.cos(16 * x[0]), x[1]])).predict(x)
+    lf.fit(x, y, "cv", basis=lambda x: jnp.array([jnp.cos(16 * x[0]), x[1]])).predict(x)
     engine = [name for name in names if any(part in name for part in ("fit_", "loss", "step"))]
     print(f"\n5% more rows, then a new basis: {len(engine)} compilations of the engine")
 

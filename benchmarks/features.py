@@ -46,8 +46,8 @@ def large_span() -> None:
     for robust in False, True:
         peer, theirs = warm(partial(_fastloess, x, y, 0.002, "interpolation", robust))
         for kernel in "tricube", "gaussian":
-            model = lf.fit(x, y, span=0.002, kernel=kernel, robust=robust)
-            seconds, ours = warm(partial(_ours, x, y, span=0.002, kernel=kernel, robust=robust))
+            options = {"span": 0.002, "kernel": kernel, "robust": robust and "loess"}
+            model, (seconds, ours) = lf.fit(x, y, **options), warm(partial(_ours, x, y, **options))
             exact = _exact_at(x, y, np.arange(2000), kernel, model.robustness)
             errors = f"{_both(ours, theirs, surface(x))}; {abs(ours[:2000] - exact).max() / y.std():.0e} sd from exact"
             report(
@@ -74,7 +74,7 @@ def categories() -> None:
     truth = np.sin(6 * x[:, 0]) + 2 * x[:, 1] ** 2 * x[:, 2] + 0.5 * (x[:, 3] == 1) + 0.2 * x[:, 4]
     y = truth + generator.normal(0, 0.25, 500)
     frame = pd.DataFrame(x[:, :3]).assign(g=pd.Categorical(x[:, 3]), o=pd.Categorical(x[:, 4], ordered=True))
-    seconds, ours = warm(partial(_ours, frame, y))
+    seconds, ours = warm(partial(_ours, frame, y, bandwidth="cv"))
     call = """d <- data.frame(x[, 1:3], g = factor(x[, 4]), o = ordered(x[, 5]))
               fitted(npreg(npregbw(d, y, regtype = "ll", nmulti = 1)))"""
     peer, theirs = in_r("np", call, x, y)

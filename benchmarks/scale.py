@@ -75,7 +75,7 @@ def _selection(design: str) -> None:
             warm(partial(_ours, x, y)),
             warm(partial(_fastloess, x, y, SPANS[rows], rows < 10**6)),
         )
-        errors = _errors(x, y, lf.fit(x, y).bandwidth, a, b, surface(x))
+        errors = _errors(x, y, lf.fit(x, y, "cv").bandwidth, a, b, surface(x))
         report(f"selection and fit, {design}, n = {rows:,}", ours, peer, theirs, target, errors)
 
 
@@ -140,7 +140,7 @@ def data_sets() -> None:
             ]
         )
 
-    ours, a = warm(lambda: lf.fit_many(xs, ys).fitted)
+    ours, a = warm(lambda: lf.fit_many(xs, ys, "cv").fitted)
     theirs, b = once(lambda: [_fastloess(x, y, 0.06, choose=True) for x, y in zip(xs, ys, strict=True)])
     job = "1,000 data sets of 300 rows, each selected"
     report(job, ours, "fastloess, 7 spans", theirs, "2×", f"RSE {mean_rse(a):.4f}, peer {mean_rse(b):.4f}")
@@ -159,7 +159,7 @@ def ten_million() -> None:
     _, printed = in_new_process(
         "import localfit as lf; from localfit._paper import draw, surface;"
         " from benchmarks.timing import peak_megabytes, warm;"
-        " x, y = draw(0, 10**7); seconds, fit = warm(lambda: lf.fit(x, y).predict(x));"
+        " x, y = draw(0, 10**7); seconds, fit = warm(lambda: lf.fit(x, y, 'cv').predict(x));"
         " print(seconds, peak_megabytes(), lf.rse(fit, surface(x)))"
     )
     ours, memory, error = map(float, printed.split())

@@ -25,7 +25,7 @@ def main() -> None:
     models = {}
     for name, row in TABLE_1.items():
         start = time.perf_counter()
-        model = fit(x, y, basis=row.basis, bounds=(None, 1.0))
+        model = fit(x, y, "cv", basis=row.basis, bounds=(None, 1.0))
         error = float(rse(model.fitted, surface(x)))
         models[f"{name}) {row.label}\nRSE {error:.3f}"] = model
         ours, theirs = "{:7.3f}{:7.3f}".format(*model.bandwidth), "{:10.2f}{:7.2f}".format(*row.bandwidth)

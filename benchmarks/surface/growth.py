@@ -13,7 +13,7 @@ from .data import simulated
 
 _FITS = {
     "fit": lambda data: {"bandwidth": data.bandwidth},
-    "cv": lambda data: {},
+    "cv": lambda data: {"bandwidth": "cv"},
     "span": lambda data: {"span": data.span, "kernel": "tricube"},
 }
 

@@ -112,7 +112,7 @@ def _interval(kind: str, data: Data) -> Job:
 def _span(data: Data, robust: bool = False, span: float | None = None) -> Job:
     peer, span = partial(peers.loess, iterations=3 * robust), span or data.span
     name = f"span {span:g}" + ", robust" * robust
-    return _fitting(name, data, peer(fraction=span), span=span, kernel="tricube", robust=robust)
+    return _fitting(name, data, peer(fraction=span), span=span, kernel="tricube", robust=robust and "loess")
 
 
 def _categories(rows: int) -> Job:
