@@ -30,5 +30,7 @@ def too_coarse(x: Array, targets: Array, window: Window) -> Array:
     x, targets, window = detach((x, targets, window))
     xp, largest = namespace(x, targets, window), abs(x).max(0)
     exact = (x == x.round()).all(0) & (largest <= 2**24)
-    steps = xp.minimum(abs(targets), xp.where(exact, 0, largest)[None]) * float(np.finfo(np.float32).eps)
-    return (jax.tree.map(abs, window).scaled(steps) > _COARSEST).any(1)
+    sizes = abs(targets).astype(np.float32), xp.where(exact, 0, largest)[None].astype(np.float32)
+    steps = xp.minimum(*sizes) * np.finfo(np.float32).eps
+    window = jax.tree.map(abs, window.astype(np.float32))
+    return (window.scaled(steps) > _COARSEST).any(1)

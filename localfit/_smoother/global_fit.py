@@ -103,7 +103,7 @@ def fit_global(design: Design, y: np.ndarray, codes: np.ndarray) -> GlobalFit:
     return GlobalFit(coefficients, covariance, tuple(effects), ridges)
 
 
-def _indicators(codes: np.ndarray) -> scipy.sparse.csc_array:
+def _indicators(codes: np.ndarray) -> Array:
     """Shape (levels, rows)."""
     return scipy.sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
 

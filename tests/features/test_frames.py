@@ -48,7 +48,7 @@ def test_every_library_and_any_labels_give_the_same_fit(model):
 
 def test_selection_finds_nps_smoothing():
     # npregbw(y ~ a + b + g + o, d, regtype = "ll", nmulti = 10) gives $bw and, as the mean square, $fval.
-    model = lf.fit(D[["a", "b", "g", "o"]], D.y)
+    model = lf.fit(D[["a", "b", "g", "o"]], D.y, "cv")
     assert_allclose(model.bandwidth, [1.70807, 0.454024, 0.0611221, 0.213572], rtol=0.02, atol=2e-3)
     assert model.cv_error**2 * np.mean(D.y**2) == pytest.approx(0.189551, rel=1e-4)
     assert_allclose(lf.fit(D[["a", "b", "g", "o"]], D.y, model.bandwidth).fitted, model.fitted, atol=1e-9)

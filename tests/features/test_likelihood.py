@@ -48,7 +48,7 @@ def test_the_fit_its_gradient_and_its_score_are_a_glms(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_selection_minimises_the_deviance_and_intervals_cover(family):
     x, y = draw(family, 0)
-    model = lf.fit(x, y, family=family)
+    model = lf.fit(x, y, "cv", family=family)
     assert model.cv_error <= min(lf.fit(x, y, h, family=family).cv_error for h in np.geomspace(0.02, 0.3, 12))
     covered = []
     for seed in range(40):
@@ -66,13 +66,13 @@ def test_proportions_with_trials_are_their_rows():
     x, y = draw("binomial", 1)
     values, trials = np.unique(x.round(1), return_counts=True)
     shares = np.array([y[x.round(1) == value].mean() for value in values])
-    grouped = lf.fit(values, shares, 0.15, family="binomial", weights=trials)
+    grouped = lf.fit(values, shares, 0.15, family="binomial", trials=trials)
     assert_allclose(grouped.predict(Q), lf.fit(x.round(1), y, 0.15, family="binomial").predict(Q), rtol=1e-9)
 
 
 def test_rare_events_in_many_trials():
     x, events = np.linspace(0, 1, 20), np.r_[[0] * 10, 10, 8, 12, 9, 11, 10, 13, 7, 10, 10]
-    shares = lf.fit(x, events / 1000, 0.02, family="binomial", weights=np.full(20, 1000))
+    shares = lf.fit(x, events / 1000, 0.02, family="binomial", trials=1000)
     rates = [lf.fit(x, unit * events, 0.02, family="poisson") for unit in (1, 1e-6)]
     with pytest.warns(lf.WindowWarning, match="separated"):
         limits, *means = shares.interval([0.1]), *(model.predict(Q) for model in rates)
@@ -80,7 +80,7 @@ def test_rare_events_in_many_trials():
     assert_allclose(means[1], 1e-6 * means[0], rtol=1e-6)
     # The same trials as a table of 0/1 rows with counts.
     counts = np.r_[events + 100, 900 - events]
-    table = lf.fit(np.tile(x, 2), np.repeat([1, 0], 20), np.inf, family="binomial", weights=counts)
+    table = lf.fit(np.tile(x, 2), np.repeat([1, 0], 20), np.inf, family="binomial", trials=counts)
     plain = sm.GLM(counts.reshape(2, -1).T, np.vander(x - 0.5, 3), sm.families.Binomial()).fit()
     assert table.interval(0.5, link=True).se == pytest.approx(plain.bse[2], rel=0.03)
 
@@ -88,8 +88,28 @@ def test_rare_events_in_many_trials():
 def test_a_far_target_is_not_taken_for_separation():
     x, y = draw("binomial", 0)
     model = lf.fit(x, y, np.inf, family="binomial")
+    with pytest.warns(lf.WindowWarning, match="^2 of 2 targets have too few rows"):
+        estimates = model.predict([-100, 100], link=True)
+    assert_allclose(estimates, [glm("binomial", x, y, at, np.inf) for at in (-100, 100)])
+
+
+def test_the_scale_of_weights_changes_no_interval_and_trials_do():
+    x, y = draw("binomial", 0)
+    counts = np.random.default_rng(0).integers(990, 1010, len(x))
+    options = {}, {"weights": counts}, {"weights": 1.0001 * counts}, {"trials": counts}
+    plain, whole, scaled, trials = (
+        lf.fit(x, y, 0.1, family="binomial", **each).interval(Q, link=True).se for each in options
+    )
+    assert_allclose(whole, scaled, rtol=1e-9)
+    assert_allclose(whole, plain, rtol=0.01)
+    assert_allclose(trials, plain / 1000**0.5, rtol=0.01)
+
+
+def test_rows_with_no_trials_or_missing_ones_are_left_out():
+    (x, y), trials = draw("binomial", 0), np.r_[0, np.nan, np.full(398, 2)]
+    model = lf.fit(x, np.r_[np.nan, y[1:]], 0.1, family="binomial", trials=trials, missing="drop")
     assert_allclose(
-        model.predict([-100, 100], link=True), [glm("binomial", x, y, at, np.inf) for at in (-100, 100)]
+        model.interval(Q).upper, lf.fit(x[2:], y[2:], 0.1, family="binomial", trials=2).interval(Q).upper
     )
 
 
@@ -108,8 +128,12 @@ def test_separation_gives_a_finite_marked_answer(family, y):
         estimates = model.predict([0, 9.5, 19], link=True)
     assert len(caught) == 1
     assert (model.status([0, 19]) == lf.Status.SEPARATED).all()
-    assert (abs(estimates) < 4).all()
-    assert estimates[0] < -1
+    assert -20 < estimates[0] < -3
+    assert_allclose(
+        estimates,
+        lf.fit(np.arange(20), y, 2, family=family, guard=True).predict([0, 9.5, 19], link=True),
+        atol=1e-6,
+    )
     assert_allclose(estimates[0], estimates[2] * (-1 if y.any() else 1))
 
 
@@ -125,6 +149,9 @@ def test_bad_settings_are_refused():
     for response, options, message in [
         (y, {"family": "binomial"}, "from 0 to 1"),
         (-y, {"family": "poisson"}, "negative"),
+        (y, {"family": "poisson", "trials": 2}, "trials would have no effect"),
+        (y > 2, {"family": "binomial", "trials": -1}, "trials must be finite and not negative"),
+        (y > 2, {"family": "binomial", "trials": [1, 2]}, r"trials must be a number or have shape \(400,\)"),
         (y, {"family": "gamma"}, "family must be"),
         (y, {"family": "poisson", "robust": True}, "does not combine"),
         (y, {"family": "poisson", "bandwidth": "gcv"}, "does not combine"),

@@ -95,7 +95,7 @@ def test_a_selected_bandwidth_that_tail_rows_dragged_wide_is_narrowed_for_the_li
         return np.sin(8 * x) + np.exp(-64 * (x - 0.5) ** 2)
 
     y = mean(x) + generator.normal(0, 0.25, 300)
-    selected = lf.fit(x, y)
+    selected = lf.fit(x, y, "cv")
     band, literal = (m.interval(grid, kind="uniform") for m in (selected, lf.fit(x, y, selected.bandwidth)))
     assert ((band.lower < mean(grid)) & (mean(grid) < band.upper)).all()
     assert ((literal.lower > mean(grid)) | (mean(grid) > literal.upper)).sum() > 10

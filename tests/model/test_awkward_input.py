@@ -113,11 +113,12 @@ def test_very_few_rows(rows):
     assert_allclose(lf.fit(X[:rows], Y[:rows]).fitted, Y[:rows])
 
 
-def test_useless_columns():
+@pytest.mark.parametrize(("setting", "allowed"), [("cv", 1e-4), ("auto", 1e-3)])
+def test_useless_columns(setting, allowed):
     x, y = reference.sample(1, columns=1)
-    alone = lf.fit(x, y)
-    assert_allclose(lf.fit(np.hstack([x, 0 * x + 3]), y).fitted, alone.fitted, atol=1e-4)
-    assert_allclose(lf.fit(np.hstack([x, x]), y).fitted, alone.fitted, atol=1e-4)
+    alone = lf.fit(x, y, setting)
+    assert_allclose(lf.fit(np.hstack([x, 0 * x + 3]), y, setting).fitted, alone.fitted, atol=1e-4)
+    assert_allclose(lf.fit(np.hstack([x, x]), y, setting).fitted, alone.fitted, atol=allowed)
     assert_allclose(lf.fit(np.hstack([x, x]), y, 0.1).fitted, lf.fit(x, y, 0.1 / np.sqrt(2)).fitted)
 
 

@@ -53,7 +53,7 @@ def test_a_surface_is_blank_far_from_the_data():
 def test_the_score_is_drawn_with_the_path_of_its_search():
     model = lf.fit(D.a, D.y)
     curve, path, end = model.plot_selection().lines
-    assert_allclose(curve.get_ydata()[3], lf.cv_error(D.a, D.y, curve.get_xdata()[3]))
+    assert_allclose(curve.get_ydata()[3], lf.fit(D.a, D.y, curve.get_xdata()[3], guard=True).cv_error)
     assert_allclose(path.get_xydata(), np.column_stack([model.selection.path, model.selection.path_scores]))
     assert_allclose(end.get_xydata(), [[model.bandwidth[0], model.cv_error]])
     assert lf.fit(TWO, D.y, [2, 0.3]).plot_selection().get_ylabel() == "bandwidth of _<b>x</b>"
@@ -111,6 +111,8 @@ def test_the_summary_has_what_r_users_expect():
         "edf",
         "sigma",
         "R²",
+        "held-out R²",
+        "held-out RMSE",
         "cv error (RSE)",
         "engine",
     ]

@@ -24,4 +24,4 @@ def test_kernel_regression():
 
 
 def test_its_cross_validated_bandwidth():
-    assert_allclose(lf.fit(X, D.y).bandwidth, KernelReg(D.y, X, "cc", bw="cv_ls").bw, rtol=1e-3)
+    assert_allclose(lf.fit(X, D.y, "cv").bandwidth, KernelReg(D.y, X, "cc", bw="cv_ls").bw, rtol=1e-3)

@@ -35,12 +35,14 @@ def tuned(frequency, x):
 
 KINDS = {
     "selected": lambda: lf.fit(D.a, D[["y", "count"]], groups=D.g),
+    "guarded": lambda: lf.fit(D[["a", "g", "o"]], D.wild, {"g": 0.3}, robust=True),
     "frame": lambda: lf.fit(
         DATED[["day", "g", "o"]], DATED.y, {"day": pd.Timedelta(36, "h"), "g": 0.3, "o": 0.4}, missing="drop"
     ),
     "functions": lambda: lf.fit(D.a, D.y, 2, basis=wave, kernel=lf.Kernel(bell, radius=3), weights=D.w),
     "robust-span": lambda: lf.fit(D.a, D.wild, span="cv", robust=True),
     "likelihood": lambda: lf.fit(D.a, D.event, 2, family="binomial"),
+    "trials": lambda: lf.fit(D.a, D.event, 1.5, family="binomial", trials=D["count"] + 1),
     "bid": lambda: lf.bid(D[["a", "b", "w"]], 3 * np.sin(D.a) + 9 * D.b + D.y),
     "auto": lambda: lf.fit(D.a, D.y, basis="auto"),
     "prefit": lambda: lf.fit(D.a, D.y, 1.5, basis="prefit"),
@@ -54,7 +56,7 @@ TARGETS = DATED.loc[NEW.index]
 
 
 def predictions(name, model):
-    return model.predict(TARGETS if name in ("frame", "bid") else TARGETS.a)
+    return model.predict(TARGETS if name in ("frame", "bid", "guarded") else TARGETS.a)
 
 
 @pytest.mark.parametrize(
@@ -73,12 +75,30 @@ def test_a_model_comes_back_the_same(name, tmp_path):
         assert type(again.bandwidth) is type(model.bandwidth)
 
 
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("version", range(1, archive.FORMAT + 1))
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        (version, name)
+        for version in range(1, archive.FORMAT + 1)
+        for name in KINDS
+        if (version, name) != (1, "guarded")
+    ],
+)
 def test_files_of_every_format_open(version, name):
     model = lf.load(FILES / str(version) / f"{name}.npz", **AGAIN.get(name, {}))
     expected = json.loads((FILES / str(version) / "predictions.json").read_text())[name]
     assert_allclose(predictions(name, model), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "errors"),
+    [
+        ("trials", [0.042215414, 0.040324503, 0.072701548]),
+        ("robust-span", [0.41155618, 0.39558471, 0.37521832]),
+    ],
+)
+def test_the_first_formats_counts_and_robust_fits_keep_their_intervals(name, errors):
+    assert_allclose(lf.load(FILES / "1" / f"{name}.npz").interval(TARGETS.a).se, errors, rtol=1e-6)
 
 
 def test_functions_must_be_passed_again_and_be_the_same():

@@ -13,8 +13,8 @@ Q = np.linspace(0.1, 0.9, 7)
 
 def test_data_sets_of_unequal_length_are_tuned_as_by_fit():
     weights = [None, 1 + XS[1][:, 0], None, None]
-    batch = lf.fit_many(XS, YS, weights=weights)
-    models = [lf.fit(x, y, weights=w) for x, y, w in zip(XS, YS, weights, strict=True)]
+    batch = lf.fit_many(XS, YS, "cv", weights=weights)
+    models = [lf.fit(x, y, "cv", weights=w) for x, y, w in zip(XS, YS, weights, strict=True)]
     assert_allclose(batch.bandwidth, [model.bandwidth for model in models], rtol=1e-3)
     assert_allclose(batch.cv_error, [model.cv_error for model in models])
     assert_allclose(batch.predict(Q), [model.predict(Q) for model in models], atol=1e-4)
@@ -54,7 +54,8 @@ def test_mistakes_that_concern_every_data_set_are_raised(arguments, message):
 def test_many_responses_equal_each_by_itself():
     x, y = XS[1], np.random.default_rng(0).normal(size=(120, 40))
     targets = np.append(Q, 1.25)
-    assert_allclose(lf.fit(x, y, 0.04).predict(targets), reference.smooth(x, y, targets, 0.04), atol=1e-8)
+    with pytest.warns(lf.WindowWarning, match="1 of 8 targets have too few rows"):
+        assert_allclose(lf.fit(x, y, 0.04).predict(targets), reference.smooth(x, y, targets, 0.04), atol=1e-8)
 
 
 def test_a_bandwidth_by_name_is_gathered():

@@ -58,7 +58,7 @@ jax.distributed.initialize(
     address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
 )
 x, y = np.load(f"{folder}/data.npy")
-fits = [lf.fit(x, y, h, method=m, devices=jax.devices()).fitted for h, m in [("cv", "exact"), (0.02, "lattice")]]
+fits = [lf.fit(x, y, h, method=m, devices=jax.devices()).fitted for h, m in [("auto", "exact"), (0.02, "lattice")]]
 np.save(f"{folder}/{rank}.npy", fits)
 """
 

@@ -43,9 +43,11 @@ def test_a_small_noisy_sine_gets_its_global_minimum(seed):
     generator = np.random.default_rng(seed)
     x = generator.uniform(size=30)
     y = np.sin(12 * x) + generator.normal(0, 0.3, 30)
-    model = lf.fit(x, y)
+    model = lf.fit(x, y, "cv")
     assert model.bandwidth > 0
     assert model.cv_error <= 1.005 * grid_best(x, y, 300)
+    guarded = min(lf.fit(x, y, h, guard=True).cv_error for h in np.geomspace(0.004, 1, 25))
+    assert lf.fit(x, y).cv_error <= 1.005 * guarded
 
 
 @pytest.mark.parametrize(
@@ -100,7 +102,7 @@ def test_any_optax_optimiser_reaches_the_same_minimum(optimizer):
 
 
 def test_the_path_descends_to_the_bandwidth():
-    selection = lf.fit(X, Y).selection
+    selection = lf.fit(X, Y, "cv").selection
     assert len(selection.path) == selection.steps + 1
     assert (np.diff(selection.path_scores) <= 0).all()
     assert_allclose(selection.path[-1], selection.bandwidth)
@@ -131,7 +133,7 @@ def test_responses_get_a_bandwidth_each_or_minimise_the_mean_log_score():
             [own.cv_error[k], own.edf[k], own.sigma[k]], [alone.cv_error, alone.edf, alone.sigma], 1e-4
         )
     best = min(lf.cv_error(x, both, h).prod() for h in np.geomspace(0.005, 1, 100))
-    assert lf.fit(x, both, shared=True).cv_error.prod() <= best
+    assert lf.fit(x, both, "cv", shared=True).cv_error.prod() <= best
 
 
 def test_float32_selects_nearly_the_same_bandwidth():
@@ -160,12 +162,14 @@ def test_chance_ties_are_not_copies(seed, binary):
     x = generator.uniform(size=400).round(1 + seed % 2)
     signal = np.sin(6 * x) + generator.normal(0, 0.5, 400)
     y = 1.0 * (signal > 0) if binary else signal.round()
-    model = lf.fit(x, y)
+    model = lf.fit(x, y, "cv")
     assert "copies" not in repr(model.summary())
     assert_allclose(model.cv_error, lf.cv_error(x, y, model.bandwidth))
 
 
 @pytest.mark.filterwarnings("ignore::localfit.WindowWarning")
-def test_an_outlying_row_does_not_spoil_the_rest():
+@pytest.mark.parametrize(("setting", "allowed"), [("cv", 1e-4), ("auto", 0.03)])
+def test_an_outlying_row_does_not_spoil_the_rest(setting, allowed):
     x, y = reference.sample(1, columns=1)
-    assert_allclose(lf.fit(np.append(x, 1e6), np.append(y, 3)).fitted[:-1], lf.fit(x, y).fitted, atol=1e-4)
+    spoilt = lf.fit(np.append(x, 1e6), np.append(y, 3), setting)
+    assert_allclose(spoilt.fitted[:-1], lf.fit(x, y, setting).fitted, atol=allowed)

@@ -22,7 +22,7 @@ def check(case):
         case.targets, found, marks, np.where(rough, 1e-3, 1e-6), strict=True
     ):
         if (answer := stress_cases.expected(case, target)) is not None:
-            assert mark == lf.Status.OK
+            assert mark in (lf.Status.OK, lf.Status.THIN)
             assert abs(value - answer) <= allowed * (
                 case.y.std()
                 + abs(answer - case.y.mean()) * (allowed < 1e-3 or case.options["dtype"] == "float32")

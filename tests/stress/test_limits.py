@@ -83,6 +83,7 @@ def test_new_lambdas_and_sizes_compile_nothing_and_leave_nothing_behind(compilat
     assert after[1] <= before[1]
 
 
+@pytest.mark.filterwarnings("ignore::localfit.WindowWarning")
 def test_threads_agree_with_one_thread_and_keep_its_precision(x64_off):
     shared = lf.fit(*reference.sample(0, 9_000, 1), 0.02)
 

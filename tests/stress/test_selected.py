@@ -29,7 +29,8 @@ def check(case, **options):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_selected_bandwidth_scores_as_the_reference_says(seed):
     case = stress_cases.draw(seed, (40, 200), 1)
-    model = check(case, weights=None)
+    check(case)
+    model = check(case, bandwidth="cv", weights=None)
     if case.design in ("uniform", "skewed", "clustered", "correlated"):
         assert_allclose(
             model.cv_error, reference.cv_error(case.x, case.y, model.bandwidth), rtol=1e-4, atol=1e-6
@@ -42,6 +43,7 @@ def test_a_selected_bandwidth_scores_as_the_reference_says(seed):
     "options",
     [
         {},
+        {"bandwidth": "cv"},
         {"bandwidth": "aicc", "degree": 2},
         {"bandwidth": "plugin"},
         {"matrix": True},
