@@ -14,7 +14,8 @@ from ._model.results import host_precision
 from ._model.sparse import Scaling, SparseModel, SparseState
 from ._model.summary import Settings, listed
 from ._selection.copies import merge_copies
-from ._smoother.smoother import TEXTBOOK, Engine, Guard, Smoother, prepare
+from ._smoother.guard import TEXTBOOK, Guard
+from ._smoother.smoother import Engine, Smoother, prepare
 from ._smoother.target import Points
 from ._sparse.partial import PartialFit, Rows
 from ._sparse.roles import Evidence, RoleSearch, standardised

@@ -22,9 +22,10 @@ from ._limits import check_results
 from ._selection.criteria import pose, root_ratio
 from ._selection.search import select
 from ._selection.space import Selection
+from ._smoother.guard import Guard
 from ._smoother.nodes import term_count
 from ._smoother.planned import Plan
-from ._smoother.smoother import Engine, Guard, Smoother, by_response, evaluate, fit_by_response
+from ._smoother.smoother import Engine, Smoother, by_response, evaluate, fit_by_response
 from ._smoother.target import Fit, Status
 from ._staging import Array, detach, namespace, traced
 from ._window import Window

@@ -31,7 +31,7 @@ from ._selection.criteria import SELECTORS
 from ._selection.direct import select_likelihood, select_span
 from ._selection.search import select
 from ._selection.space import Search, Selection
-from ._smoother.smoother import RIDGE, TEXTBOOK, Guard
+from ._smoother.guard import RIDGE, TEXTBOOK, Guard
 from ._smoother.span import Span
 from ._warp import Warp
 from ._window import Window

@@ -6,13 +6,14 @@ it is what λ more rows, a bandwidth away and on the global slope, would add. Th
 proportion as the weights of a distant window fade.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from . import _monomials as monomials
-from ._staging import Array, column_range, detach, namespace
+from ._staging import Array, detach, namespace
 from ._warp import Warp
 from ._window import Window
 
@@ -25,8 +26,10 @@ class Ridge(NamedTuple):
     mean: Array  # (q,) of Φ
     deviation: Array
     widths: Array  # (d,) the standard deviation of each column of X
-    shares: Array  # (q, d) how far each column's bandwidth stands for that of each basis function
-    varying: Array = 1.0  # (q,) 0 for a basis function that is not to be penalised
+    varying: Array  # (q,) 1, or 0 for a basis function that is not to be penalised
+    shares: Array = (
+        None  # (q, d) how far each column's bandwidth stands for each basis function's, unless Φ is X
+    )
     warp: Warp | None = None  # of the kernel's coordinates
     prior: Array = None  # (terms, k) the global model, unless it has been taken from y
     covariance: Array = None  # (terms, terms) of the global model's coefficients, if it was fitted
@@ -39,23 +42,26 @@ class Ridge(NamedTuple):
         weight = weight / weight.sum()
         mean, deviation = _moments(basis, weight)
         if basis is x:
-            return cls(strength, row, mean, deviation, deviation, np.eye(x.shape[1], dtype=x.dtype))
+            return cls(strength, row, mean, deviation, deviation, np.ones(len(mean)))
         middle, widths = _moments(x, weight)
         scores = weight[:, None] * (basis - mean[None]) / deviation[None]
         correlation = xp.einsum("nq,nd->qd", scores, (x - middle[None]) / widths[None])
         closeness = numeric[None] / xp.maximum(1 - correlation**2, 1e-12)
         shares = closeness / xp.maximum(closeness.sum(1, keepdims=True), 1)
-        return cls(strength, row, mean, deviation, widths, shares)
+        return cls(strength, row, mean, deviation, widths, np.ones(len(mean)), shares)
 
-    def fractions(self, u: Array, window: Window) -> Array:
-        """h² / (1 + h²) for each basis function, (M, q), at targets with the kernel's coordinates u."""
-        widths = self.widths[None] / (jnp.ones_like(u) if self.warp is None else self.warp.stretch(u))
-        precision = jnp.broadcast_to(window.precision, u.shape)
+    def fractions(self, window: Window, stretch: Array) -> Array:
+        """h² / (1 + h²) for each basis function, (q, M), at targets where dx/du is `stretch`, (d, M) or (d, 1)."""
+        precision, mix = jnp.atleast_2d(window.precision).T, partial(jnp.matmul, precision="highest")
         if window.whitening is None:
-            squares = (precision * widths) ** 2
+            squares = (precision * self.widths[:, None] / stretch) ** 2
         else:
-            squares = ((precision[:, :, None] * window.whitening[None] * widths[:, None]) ** 2).sum(1)
-        return jnp.reshape(self.varying, (1, -1)) / (1 + (squares[:, None] * self.shares[None]).sum(2))
+            squares = mix((window.whitening.T * self.widths[:, None]) ** 2, precision**2) / stretch**2
+        return self.varying[:, None] / (1 + (squares if self.shares is None else mix(self.shares, squares)))
+
+    def at(self, u: Array, window: Window) -> Array:
+        """Those fractions, (M, q), at targets with the kernel's coordinates u."""
+        return self.fractions(window, (jnp.ones_like(u) if self.warp is None else self.warp.stretch(u)).T).T
 
     def in_units(self, origin: Array, unit: Array) -> "Ridge":
         """For a polynomial fit whose x, and with it Φ, has become (x − origin) · unit."""
@@ -71,11 +77,14 @@ class Ridge(NamedTuple):
         """S / (1 + S) rows, as a share of a window's `mass`, on whose scale the kernel's peak is `peak`."""
         return self.row / (self.row + mass / jnp.where(peak > 0, peak, 1))
 
-    def slopes(self, fractions: Array, unit: Array, degree: int) -> Array:
-        """The penalty on each term, in Φ · unit, for one row. A product of functions gets the product of theirs."""
-        return self.strength * monomials.evaluate(fractions * (self.deviation * unit) ** 2, degree).at[0].set(
-            0
-        )
+    def slopes(self, fractions: Array, unit: Array) -> Array:
+        """The penalty on the slope of each function of Φ · unit, for one row."""
+        return self.strength * fractions * (self.deviation * unit) ** 2
+
+    def terms(self, fractions: Array, unit: Array, degree: int) -> Array:
+        """The same for every term, from the constant's 0 on. A product of functions gets the product of theirs."""
+        products = monomials.evaluate(fractions * (self.deviation * unit) ** 2, degree)
+        return self.strength * products.at[0].set(0)
 
     def localiser(self, centre: Array, unit: Array, degree: int) -> Array:
         """The matrix that rewrites a global polynomial in (Φ − centre) · unit."""
@@ -95,9 +104,14 @@ def about_mean(diagonal: Array, mass: Array, size: int, degree: int) -> Array:
 
 def _moments(array: Array, weight: Array) -> tuple[Array, Array]:
     """Each column's mean and standard deviation, or 1 if it is constant, for weights that sum to 1."""
-    xp, (low, high) = namespace(array, weight), column_range(detach(array))
+    xp, columns = namespace(array, weight), array.T
+    # NumPy is several times faster with the rows along the last axis.
+    z = np.array(columns, float, order="C") if xp is np else columns
+    low, high = detach(z).min(1), detach(z).max(1)
     width = xp.where(high > low, high - low, 1)  # Dividing by it keeps the squares in range.
-    z = (array - low[None]) / width[None]
-    mean = xp.einsum("n,nj->j", weight, z)
-    variance = xp.einsum("n,nj->j", weight, (z - mean[None]) ** 2)
+    z -= low[:, None]
+    z /= width[:, None]
+    mean = xp.einsum("jn,n->j", z, weight)
+    z -= mean[:, None]
+    variance = xp.einsum("jn,jn,n->j", z, z, weight)
     return low + width * mean, width * xp.sqrt(xp.where(variance > 0, variance, 1))

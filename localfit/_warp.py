@@ -51,12 +51,15 @@ class Warp(NamedTuple):
         """The places of those that it changes."""
         return np.flatnonzero(self.rate)
 
+    def column(self, j: int) -> "Warp":
+        return Warp._make(part[j, None] for part in self)
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """u at the rows of x."""
         u = x.astype(float) if len(self.columns) else x
         for j in self.columns:
             centre, rate, gain = (part[j] for part in self)
-            u[:, j] = centre + np.arcsinh((x[:, j] - centre) * (rate * gain)) / rate
+            u[:, j] = centre + _arcsinh((x[:, j] - centre) * (rate * gain)) / rate
         return u
 
     def inverse(self, u: Array) -> Array:
@@ -89,6 +92,13 @@ _FARTHEST = 30.0
 """This is 10¹³ times s from the centre, and keeps the square of a hyperbolic function finite in float32."""
 
 
+def _arcsinh(z: np.ndarray) -> np.ndarray:
+    """Twice as fast as NumPy's, whose further digits near 0 are of no use here."""
+    size = np.minimum(abs(z), 1e150)
+    size += np.sqrt(size * size + 1)
+    return np.copysign(np.log(size, out=size), z, out=size)
+
+
 def _most_even(ordered: np.ndarray) -> tuple[float, float, float]:
     """The centre, rate and gain for one sorted column."""
     median, width = np.median(ordered), ordered[-1] - ordered[0]
@@ -103,7 +113,7 @@ def _most_even(ordered: np.ndarray) -> tuple[float, float, float]:
 
     offsets = z - centres
     gains = (
-        likelihood(np.arcsinh(offsets / scales)) - np.log(offsets**2 + scales**2).mean(1) / 2 - likelihood(z)
+        likelihood(_arcsinh(offsets / scales)) - np.log(offsets**2 + scales**2).mean(1) / 2 - likelihood(z)
     )
     # Rounding must not decide between two that are equally good, or the units would matter.
     best = np.argmax(gains > gains.max() - 1e-7)

@@ -14,7 +14,7 @@ from .._inputs.sample import Sample
 from .._inputs.tables import by_name
 from .._learning.average import Average
 from .._selection.space import Selection
-from .._smoother.smoother import TEXTBOOK, Guard
+from .._smoother.guard import TEXTBOOK, Guard
 from .._sparse.roles import Evidence
 from .._sparse.structure import Structure
 from . import learnt

@@ -51,7 +51,7 @@ class Targets(NamedTuple):
     live: Array  # (M,) False for padding
     influence: Array | None = None  # (M, terms) if it is known, y is summed against the equivalent kernel
     coefficients: Array = None  # (M, terms) for a likelihood: α so far, about which it is expanded
-    fractions: Array = None  # (M, q) as from `Ridge.fractions`
+    fractions: Array = None  # (M, q) as from `Ridge.at`
 
 
 @jax.tree_util.register_dataclass
@@ -264,7 +264,7 @@ def _precise(
     variance, noise = square - mean**2, 16 * float(jnp.finfo(total.dtype).eps)
     if (ridge := design.ridge) is not None and design.family is None:
         # The ridge steadies the solve as much as spread within the window does.
-        slopes = tile.fractions * (ridge.strength * (ridge.deviation * design.unit) ** 2)[None]
+        slopes = jax.vmap(ridge.slopes, (0, None))(tile.fractions, design.unit)
         variance += slopes * ridge.per_mass(total, sums.peak[:, None])
     target = (tile.basis - sums.centre) * design.unit[None]
     # A function that has the target's value all over the window drops out of the fit, whatever the centre.

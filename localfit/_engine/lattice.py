@@ -53,10 +53,22 @@ class Lattice:
         )
 
     @property
-    def nodes(self) -> Array:
+    def nodes(self) -> np.ndarray:
         """Shape (nodes, d)."""
-        indices = namespace(self).indices(self.shape, self.spacing.dtype).reshape(len(self.shape), -1)
-        return self.origin[None] + indices.T * self.spacing[None]
+        return self.origin + np.indices(self.shape).reshape(len(self.shape), -1).T * self.spacing
+
+    def axis(self, j: int) -> Array:
+        """The nodes' coordinates along one axis, (size, 1)."""
+        return self.origin[j] + np.arange(self.shape[j], dtype=self.spacing.dtype)[:, None] * self.spacing[j]
+
+    def along(self, j: int, values: Array) -> Array:
+        """Values for that axis, repeated over the others."""
+        return lax.broadcast_in_dim(values.ravel(), self.shape, (j,))
+
+    def stretches(self, warp: Warp) -> Array:
+        """dx/du at the nodes, (d, nodes)."""
+        parts = (self.along(j, warp.column(j).stretch(self.axis(j))) for j in range(len(self.shape)))
+        return jnp.stack([part.ravel() for part in parts])
 
     def moved(self, offset: Array) -> "Lattice":
         return replace(self, origin=self.origin + offset)
@@ -197,9 +209,9 @@ def _by_products(
             taps = monomials.evaluate(offset[None] * unit[axis], order) * taps[None]
             matrices = jax.vmap(_lookup, (0, None))(taps, toeplitz)
         else:
-            along = Warp._make(part[axis, None] for part in warp)
+            along = warp.column(axis)
             odd, even = (_lookup(step[:, 0], toeplitz) for step in along.steps(offset[:, None]))
-            bent = odd + along.bend(lattice.origin[axis] + offset[size - 1 :, None]) * even
+            bent = odd + along.bend(lattice.axis(axis)) * even
             matrices = monomials.evaluate(bent[None] * unit[axis], order) * _lookup(taps, toeplitz)[None]
         # Each product takes the last axis and puts it first, so the axes end in the order they began.
         sums = {
@@ -230,10 +242,8 @@ def _by_transform(
     if warp is None:
         return list(sums)
     # A warped offset is odd + bend · even, of which only the bend depends on the node. Expand its powers.
-    bends, whole = (
-        warp.bend(lattice.nodes).T.reshape(columns, 1, *lattice.shape),
-        dict[tuple[int, ...], Array](),
-    )
+    bends = [lattice.along(j, warp.column(j).bend(lattice.axis(j)))[None] for j in range(columns)]
+    whole: dict[tuple[int, ...], Array] = {}
     for exponents, part in zip(monomials.exponents(2 * columns, order), sums, strict=True):
         odd, even = exponents[:columns], exponents[columns:]
         factor = math.prod(math.comb(a + b, b) * bend**b for a, b, bend in zip(odd, even, bends, strict=True))

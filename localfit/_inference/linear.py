@@ -12,7 +12,8 @@ import scipy
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
 from .._limits import MOST_TERMS
-from .._smoother.smoother import Guard, Smoother
+from .._smoother.guard import Guard
+from .._smoother.smoother import Smoother
 from .._smoother.target import Points
 from .._warp import Warp
 from .._window import Window

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._families import Family
+from .._smoother.guard import TEXTBOOK, Guard
 from .._smoother.planned import Plan
-from .._smoother.smoother import TEXTBOOK, Engine, Guard, Smoother, prepare
+from .._smoother.smoother import Engine, Smoother, prepare
 from .._smoother.target import Points
 from .._window import Window
 from .arrays import Data

@@ -21,15 +21,8 @@ from .._selection.held_out import borrowed, held_out
 from .._selection.survey import survey
 from .._smoother.equivalent import itself, summaries
 from .._smoother.global_fit import global_terms
-from .._smoother.smoother import (
-    TEXTBOOK,
-    Guard,
-    Smoother,
-    by_response,
-    fit_by_response,
-    in_working_units,
-    prepare,
-)
+from .._smoother.guard import TEXTBOOK, Guard
+from .._smoother.smoother import Smoother, by_response, fit_by_response, in_working_units, prepare
 from .._smoother.target import Fit, Points, Status
 from .._smoother.widening import evaluate_widening, thin_windows
 from .._window import Window

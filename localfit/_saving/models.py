@@ -20,7 +20,7 @@ from .._model.model import Model
 from .._model.results import host_precision
 from .._model.sparse import SparseModel
 from .._selection.space import Selection
-from .._smoother.smoother import Guard
+from .._smoother.guard import Guard
 from .._sparse.roles import Evidence
 from .._sparse.structure import Structure
 from .._warp import Warp

@@ -54,7 +54,7 @@ def summaries(
         gram = _einsum("an,bn->ab", w[None] * design, design)
         if ridge is not None:
             peak = kernel.weights(origin.T, origin, origin, decay.min())[0, 0] / heaviest
-            diagonal = ridge.slopes(ridge.fractions(target.x[None], window)[0], 1 / unit, degree)
+            diagonal = ridge.terms(ridge.at(target.x[None], window)[0], 1 / unit, degree)
             gram += about_mean(diagonal * w.sum() * ridge.per_mass(w.sum(), peak), gram[0], len(unit), degree)
         factor = factorise(gram, row)
         valid = factor.spans & window.usable() & (weights >= 0).all()

@@ -38,8 +38,9 @@ class GlobalFit(NamedTuple):
 def global_terms(design: Design, basis: np.ndarray) -> np.ndarray:
     """The terms of the global polynomial, with rows along the last axis."""
     assert design.ridge is not None
-    z = np.array(basis.T, float, order="C") - design.ridge.mean[:, None]
-    return monomials.evaluate(z / design.ridge.deviation[:, None], design.degree)
+    z = np.subtract(basis.T, design.ridge.mean[:, None], dtype=float, order="C")
+    z /= design.ridge.deviation[:, None]
+    return monomials.evaluate(z, design.degree)
 
 
 def global_gradient(design: Design, coefficients: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -58,13 +59,13 @@ def level_codes(design: Design, x: np.ndarray) -> np.ndarray:
 
 def working(family: Family | None, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """y − μ, and the variance that the family gives to y there."""
-    mean, variance = (eta, np.ones((len(y), 1))) if family is None else family.moments(eta)
+    mean, variance = (eta, np.broadcast_to(1.0, (len(y), 1))) if family is None else family.moments(eta)
     return y - mean, variance
 
 
 def fit_global(design: Design, y: np.ndarray, codes: np.ndarray) -> GlobalFit:
     """Weighted least squares, or a GLM, by updating the polynomial and each column's effects in turn."""
-    family, weight = design.family, design.sources.weight.astype(float)[:, None]
+    family, weight = design.family, design.sources.weight.astype(float, copy=False)[:, None]
     terms = global_terms(design, design.sources.basis)
     start, vague = np.zeros((len(terms), y.shape[1])), 0.0
     if family is not None:

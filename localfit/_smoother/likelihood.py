@@ -110,7 +110,7 @@ def _step(design: Design, sums: Sums, target: Targets, penalised: Array) -> tupl
     z, mass, events = (target.basis - sums.centre) * unit, sums.mass[0], sums.mass[-1]
     # A row of this window carries the information that the family gives to the window's mean.
     information = family.variance(events / jnp.where(mass > 0, mass, 1)) + _ANCHOR * event
-    diagonal = (information * ridge.slopes(target.fractions, unit, degree)).at[0].set(_ANCHOR * event)
+    diagonal = (information * ridge.terms(target.fractions, unit, degree)).at[0].set(_ANCHOR * event)
     penalty = about_mean(diagonal * mass * ridge.per_mass(mass, sums.peak), sums.mass, len(z), degree)
     penalty = jnp.where(penalised, penalty, 0)
 

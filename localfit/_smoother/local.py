@@ -26,7 +26,7 @@ def fit_targets(
 ) -> tuple[Fit, Array]:
     """The fits, with `extra` ("variance" or "coefficients"), and which still need the careful pass."""
     if design.ridge is not None:
-        targets = targets._replace(fractions=design.ridge.fractions(targets.x, window))
+        targets = targets._replace(fractions=design.ridge.at(targets.x, window))
     if window.whitening is not None:
         origin = jax.lax.stop_gradient(design.sources.x.mean(0, keepdims=True))
         whiten = partial(jnp.matmul, b=window.whitening.T, precision="highest")

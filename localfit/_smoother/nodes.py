@@ -8,7 +8,7 @@ of its fit: they vary on the scale of the bandwidth however fast Φ does, and ne
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ from .._engine.tiles import tile_sizes
 from .._staging import Array, fold_chunks
 from .._window import Window
 from .solve import dot, factorise
-from .target import Fit, Points, normal_equations, solve_target, squares_penalty
+from .target import Fit, Points, solve_target, squares_penalty
 
 SLACK = -15.0
 """The lattice reaches less far than the exact engine: to a Gaussian weight of exp(−30)."""
@@ -123,8 +123,8 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
     parts = [_sums(data, *level, window) for level in levels]
     moments, squares = jax.tree.map(lambda *part: jnp.concatenate(part, axis=1), *parts)
     solve = _polynomial_node if data.design.polynomial else _general_node
-    places = None if data.design.ridge is None else jnp.concatenate([level[0].nodes for level in levels])
-    fields, rank = jax.vmap(partial(solve, data, window), (1, 1, 0))(moments, squares, places)
+    fractions = _fractions(data, [level[0] for level in levels], window)
+    fields, rank = jax.vmap(partial(solve, data), 1)(moments, squares, fractions)
     # A transform leaves rounding noise, on the scale of the heaviest window, in the empty ones.
     sound = moments[0] > float(jnp.finfo(moments.dtype).eps) ** 0.65 * moments[0].max()
     sound &= rank >= (term_count(data.design) if data.design.polynomial else _whole(data)[1])
@@ -195,25 +195,34 @@ def _sums(data: Spread, lattice: Lattice, grid: Array, window: Window) -> tuple[
     return jnp.concatenate([sums(slice(1), 2 * degree), sums(slice(1, end), degree)]), squares
 
 
-def _penalty(data: Spread, window: Window, moments: Array, node: Array) -> Array | None:
-    """What any ridge adds to XᵀWX at a node."""
-    design, unit = data.design, _unit(data)
-    if design.ridge is None or design.degree == 0:
+def _fractions(data: Spread, lattices: list[Lattice], window: Window) -> tuple[Array, Array] | None:
+    """For any ridge: its fractions at the nodes, (q, nodes), and what the nodes' offsets were multiplied by."""
+    ridge, warp, unit = data.design.ridge, data.design.warp, _unit(data)[:, None]
+    if ridge is None or data.design.degree == 0:
         return None
-    unit = unit if design.warp is None else unit / design.warp.stretch(node[None])[0]
-    fractions = design.ridge.fractions(node[None], window)[0]
-    return squares_penalty(design.ridge, design.degree, Sums(moments, None, None, 1), fractions, unit)
+    stretch: Array = np.ones((len(data.lattice.shape), 1), unit.dtype)
+    if ridge.warp is not None and (warp is not None or data.order):
+        stretch = jnp.concatenate([lattice.stretches(ridge.warp) for lattice in lattices], axis=1)
+    shape = len(unit), sum(math.prod(lattice.shape) for lattice in lattices)
+    parts = ridge.fractions(window, stretch), unit if warp is None else unit / stretch
+    return jax.tree.map(lambda part: jnp.broadcast_to(part, shape), parts)
+
+
+def _penalty(design: Design, moments: Array, fractions: tuple[Array, Array] | None) -> Array:
+    if design.ridge is None or fractions is None:
+        return None
+    return squares_penalty(design.ridge, design.degree, Sums(moments, None, None, 1), *fractions)
 
 
 def _polynomial_node(
-    data: Spread, window: Window, moments: Array, squares: Array | None, node: Array
+    data: Spread, moments: Array, squares: Array | None, fractions: Any
 ) -> tuple[Array, Array]:
     """The estimates (or coefficients), then the logs of (XᵀWX)⁻¹₁₁ and, if it is asked for, of the variance.
 
     Those two soar past the edge of the data, where their logs are far easier to interpolate.
     """
     origin = np.zeros(len(data.lattice.shape), moments.dtype)
-    sums, penalty = Sums(moments, squares, origin, 1), _penalty(data, window, moments, node)
+    sums, penalty = Sums(moments, squares, origin, 1), _penalty(data.design, moments, fractions)
     fit = solve_target(data.design.degree, data.extra, sums, origin, origin + 1, penalty)
     values = fit.estimate if fit.coefficients is None else fit.coefficients.ravel()
     forms = jnp.stack(jax.tree.leaves((fit.leverage, fit.variance)))
@@ -221,15 +230,11 @@ def _polynomial_node(
     return jnp.concatenate([values, jnp.log(jnp.where(sound, forms, 1))]), jnp.where(sound, fit.rank, 0)
 
 
-def _general_node(
-    data: Spread, window: Window, moments: Array, squares: Array | None, node: Array
-) -> tuple[Array, Array]:
+def _general_node(data: Spread, moments: Array, squares: Array | None, fractions: Any) -> tuple[Array, Array]:
     """The same as polynomials in Φ(target), with no logs; then the window's total weight."""
     design = data.design
     products, powers = monomials.products(design.sources.basis.shape[1], design.degree), term_count(design, 2)
-    factor = normal_equations(
-        moments, moments[: len(products)], products, _penalty(data, window, moments, node)
-    )
+    factor = factorise(moments, moments[: len(products)], products, _penalty(design, moments, fractions))
     solve = jax.vmap(factor.solve, 1, 1)
     inverse = solve(jnp.eye(len(products), dtype=moments.dtype))
     forms = [inverse]

@@ -15,12 +15,12 @@ from .._engine.tiles import FEW_ROWS, Layout
 from .._families import Family
 from .._kernels import Weighting
 from .._progress import progress
-from .._ridge import Ridge
 from .._staging import Array, column_range, detach, each, finite_rows, namespace, traced
 from .._warp import Warp
 from .._window import Window
 from .bulk import Bulk
-from .global_fit import GlobalFit, fit_global, global_gradient, global_terms, level_codes
+from .global_fit import GlobalFit, global_gradient
+from .guard import TEXTBOOK, Guard, global_offset, warped, with_guard
 from .hybrid import fit_hybrid
 from .nodes import term_count
 from .planned import Plan, fit_planned
@@ -43,20 +43,6 @@ class Engine(NamedTuple):
 EXACT = Engine()
 
 
-class Guard(NamedTuple):
-    """How a fit departs from the textbook estimator. The guarded fit has all three."""
-
-    warp: Warp | None = None  # evens out the kernel's coordinates
-    ridge: Array = None  # λ, which shrinks the local slopes
-    centred: bool = False  # whether it shrinks them toward a global model's, rather than toward 0
-
-
-RIDGE = 0.5
-"""The guarded fit's λ. More is safer in thin windows, and costs bias in full ones. Tuning it gained nothing."""
-
-TEXTBOOK = Guard()
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Smoother:
@@ -72,6 +58,7 @@ class Smoother:
     engine: Engine = field(metadata={"static": True})
     warp: Warp | None = None  # from the user's x to the design's
     global_fit: GlobalFit | None = None
+    warped_rows: tuple[Points, Points] | None = None  # as given and in working units, so as to warp them once
 
     @property
     def dtype(self) -> np.dtype:
@@ -160,8 +147,8 @@ def prepare(
     """
     plan, engine = (engine, EXACT) if isinstance(engine, Plan) else (None, engine)
     polynomial = degree == 0 or points.basis is points.x
-    given, warp = points, guard.warp if guard.warp is not None and len(guard.warp.columns) else None
-    points = _warped(points, warp)
+    given, warp = points, guard.active_warp
+    points = warped(points, warp)
     origin = Points(np.where(kernel.categorical, 0, _origin(given.x, dtype)), _origin(given.basis, dtype))
     x, basis = _rounded(points, origin, dtype)[:2]
     if degree == 0:
@@ -185,69 +172,12 @@ def prepare(
     )
     if family is not None:
         data = replace(data, scales=family.scales(y[:, 0], weights).astype(dtype))
-    if warp is not None and polynomial and degree:
-        data = replace(data, warp=_cast(warp.in_units(origin.x[0]), dtype))
-    whole = None
-    if family is not None and guard.ridge is None:
-        data, guard = replace(data, textbook=True), Guard(None, RIDGE, True)
-    if guard.ridge is not None:
-        data, whole = _penalised(data, guard, x if warp is None else given.x, origin.x[0], y)
-    smoother = Smoother(data, origin, level, spread, valid, window, plan, engine, warp, whole)
+    data, whole = with_guard(data, guard, given.x, origin.x[0], y)
+    own = None if warp is None else (given, Points(x, basis))
+    smoother = Smoother(data, origin, level, spread, valid, window, plan, engine, warp, whole, own)
     if traced(smoother):
         _ = smoother.design  # If first needed inside a loop, it would be traced there and could not be kept.
     return smoother
-
-
-def _penalised(
-    data: Design, guard: Guard, x: Array, origin: np.ndarray, y: Array
-) -> tuple[Design, GlobalFit | None]:
-    """The design with its ridge, and any global model. `x` is not warped, and `y` has not been rounded."""
-    sources, dtype = data.sources, data.sources.x.dtype
-    numeric = ~np.broadcast_to(data.kernel.categorical, x.shape[1])
-    x = sources.basis if data.polynomial and data.degree else x
-    ridge = _cast(Ridge.of(guard.ridge, x, sources.basis, sources.weight, numeric), dtype)
-    if not guard.centred:
-        return replace(data, ridge=ridge), None
-    # A function that is constant keeps no ridge, so that a target which departs from that constant is marked.
-    ridge = ridge._replace(varying=(data.limits[1] > data.limits[0]).astype(dtype))
-    data, codes = replace(data, ridge=ridge), level_codes(data, sources.x)[:, : 0 if data.textbook else None]
-    whole, warp = fit_global(data, y, codes), guard.warp or Warp.identity(len(origin))
-    ridge = ridge._replace(
-        warp=warp.in_units(origin),
-        prior=None if data.family is None else whole.coefficients,
-        covariance=whole.covariance,
-        level_ridges=whole.level_ridges,
-    )
-    data = replace(data, ridge=_cast(ridge, dtype))
-    if (offset := _offset(data, whole, Points(*sources[:2]))) is None:
-        return data, whole
-    y = y - offset if data.family is None else y
-    return data.with_sources(y=y.astype(dtype, copy=False), offset=offset.astype(dtype, copy=False)), whole
-
-
-def _offset(data: Design, whole: GlobalFit | None, points: Points) -> np.ndarray | None:
-    """What the engines' estimates lack of the global model. For a likelihood they include its polynomial."""
-    if whole is None:
-        return None
-    offset = whole.of_levels(level_codes(data, points.x)) if whole.effects else None
-    if data.family is not None:
-        return offset
-    polynomial = global_terms(data, points.basis).T @ whole.coefficients
-    return polynomial if offset is None else polynomial + offset
-
-
-def _cast(tree: Any, dtype: np.dtype) -> Any:
-    return jax.tree.map(lambda array: namespace(array).asarray(array, dtype), tree)
-
-
-def _warped(points: Points, warp: Warp | None) -> Points:
-    """With the kernel's coordinates for x, and any slopes taken with respect to those."""
-    if warp is None:
-        return points
-    u = warp(points.x)
-    return Points(
-        u, points.basis, None if points.slopes is None else points.slopes * warp.stretch(u)[:, :, None]
-    )
 
 
 def _standardised(y: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -372,7 +302,9 @@ def _fit_sampled(
 
 def in_working_units(smoother: Smoother, points: Points) -> Points:
     """Targets as the engines take them."""
-    points = _rounded(_warped(points, smoother.warp), smoother.origin, smoother.dtype)
+    if smoother.warped_rows is not None and points is smoother.warped_rows[0]:
+        return smoother.warped_rows[1]
+    points = _rounded(warped(points, smoother.warp), smoother.origin, smoother.dtype)
     return (
         points if smoother.data.degree else Points(points.x, *jax.tree.map(lambda a: a[..., :1], points[1:]))
     )
@@ -386,7 +318,7 @@ def in_user_units(fit: Fit, smoother: Smoother, points: Points) -> Fit:
     )
     estimate = fit.estimate if xp is np and fit.estimate.flags.writeable else fit.estimate.copy()
     data, whole, gradient = smoother.data, smoother.global_fit, fit.gradient
-    if (offset := _offset(data, whole, points)) is not None:
+    if (offset := global_offset(data, whole, points)) is not None:
         estimate += offset
     if gradient is not None and whole is not None and data.family is None:
         gradient = gradient + points.slopes @ global_gradient(data, whole.coefficients, points.basis)

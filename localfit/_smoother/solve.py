@@ -32,16 +32,26 @@ class Factor(NamedTuple):
     spans: Array  # whether the target's own row lies in the row space of M
 
 
-def factorise(gram: Array, row: Array, places: np.ndarray | None = None, *, spelt_out: bool = True) -> Factor:
-    """Orthogonalise the columns in turn, dropping each that the earlier ones explain. No ridge is added.
+def factorise(
+    gram: Array,
+    row: Array,
+    places: np.ndarray | None = None,
+    penalty: Array = None,
+    *,
+    spelt_out: bool = True,
+) -> Factor:
+    """Orthogonalise the columns in turn, dropping each that the earlier ones explain.
 
     `row` is the design's row at the target itself. With `places`, the matrix is `gram[places]`.
+    A `penalty` is added to that: a matrix, or for a plane a vector with an entry for each slope's diagonal.
     Where solving is a small part of the work, a loop compiles faster than a system that is `spelt_out`.
     """
+    if penalty is not None and penalty.ndim == 2:
+        gram, places, penalty = (gram if places is None else gram[places]) + penalty, None, None
     if places is None:
         gram, places = gram.ravel(), np.arange(gram.size).reshape(gram.shape)
     method = _in_scalars if spelt_out and len(row) <= _SPELT_OUT else _in_arrays
-    return method(gram, places, lax.stop_gradient(row))
+    return method(gram, places, penalty, lax.stop_gradient(row))
 
 
 def _judge(direction: Array, pivot: Array, diagonal: Array, row: Array) -> tuple[Array, Array]:
@@ -55,9 +65,20 @@ def _judge(direction: Array, pivot: Array, diagonal: Array, row: Array) -> tuple
     )
 
 
-def _in_scalars(values: Array, places: np.ndarray, row: Array) -> Factor:
+def _in_scalars(values: Array, places: np.ndarray, penalty: Array, row: Array) -> Factor:
     values = values[: places.max() + 1]
-    entries, fixed, row = _entries(values), _entries(lax.stop_gradient(values)), _entries(row)
+
+    def penalised(values: Array, penalty: Array) -> list[Array]:
+        entries = _entries(values)
+        for j, place in enumerate(() if penalty is None else places.diagonal()[1:]):
+            entries[place] += penalty[j]
+        return entries
+
+    entries, fixed, row = (
+        penalised(values, penalty),
+        penalised(*lax.stop_gradient((values, penalty))),
+        _entries(row),
+    )
     diagonal, spans, rank = [fixed[i] for i in places.diagonal()], fixed[places[0, 0]] > 0, np.int32(0)
     directions: list[list[Array]] = []
     inverses: list[Array] = []
@@ -91,7 +112,8 @@ def _in_scalars(values: Array, places: np.ndarray, row: Array) -> Factor:
     return Factor(solve, rank, spans)
 
 
-def _in_arrays(values: Array, places: np.ndarray, row: Array) -> Factor:
+def _in_arrays(values: Array, places: np.ndarray, penalty: Array, row: Array) -> Factor:
+    values = values if penalty is None else values.at[places.diagonal()[1:]].add(penalty)
     gram, columns = values[places], lax.iota("int32", len(row))
     matrix, diagonal = lax.stop_gradient((gram, values[places.diagonal()]))
 

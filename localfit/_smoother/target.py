@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from .. import _monomials as monomials
 from .._engine.exact import Sums
 from .._ridge import Ridge, about_mean
 from .._staging import Array, take
-from .solve import REMOTE, Factor, dot, factorise
+from .solve import REMOTE, dot, factorise
 
 
 class Status(IntEnum):
@@ -90,18 +89,11 @@ class Fit(NamedTuple):
 
 
 def squares_penalty(ridge: Ridge, degree: int, sums: Sums, fractions: Array, unit: Array) -> Array:
-    """The matrix that the ridge adds to XᵀWX in (4), for least squares."""
-    mass = sums.moments[0]
-    diagonal = ridge.slopes(fractions, unit, degree) * (mass * ridge.per_mass(mass, sums.peak))
-    # A plane has the same slopes about any point.
-    return jnp.diag(diagonal) if degree <= 1 else about_mean(diagonal, sums.moments, len(unit), degree)
-
-
-def normal_equations(moments: Array, row: Array, products: np.ndarray, penalty: Array | None) -> Factor:
-    """XᵀWX, which is `moments[products]`, with any penalty added."""
-    return (
-        factorise(moments, row, products) if penalty is None else factorise(moments[products] + penalty, row)
-    )
+    """What the ridge adds to XᵀWX in (4) for least squares, as `factorise` takes it."""
+    rows = sums.moments[0] * ridge.per_mass(sums.moments[0], sums.peak)
+    if degree == 1:  # A plane has the same slopes about any point.
+        return rows * ridge.slopes(fractions, unit)
+    return about_mean(rows * ridge.terms(fractions, unit, degree), sums.moments, len(unit), degree)
 
 
 def solve_target(
@@ -110,7 +102,7 @@ def solve_target(
     sums: Sums,
     z: Array,
     unit: Array,
-    penalty: Array | None = None,
+    penalty: Array = None,
     ridge: Ridge | None = None,
 ) -> Fit:
     """(4) at the target where the scaled basis is `z`. With the `extra` "influence", that is the estimate.
@@ -120,7 +112,7 @@ def solve_target(
     products, split = monomials.products(len(z), degree), monomials.count(len(z), 2 * degree)
     responses = sums.moments[split:].reshape(len(products), len(sums.moments[split:]) // len(products))
     row = monomials.evaluate(z, degree)
-    factor = normal_equations(sums.moments, row, products, penalty)
+    factor = factorise(sums.moments, row, products, penalty)
     # The equivalent kernel is ℓᵢ = Kᵢwᵢ · (row of source i) · influence.
     influence = factor.solve(row)
     quadratic = dot(influence, row)
@@ -133,9 +125,12 @@ def solve_target(
         fit = fit._replace(variance=(influence[:, None] * sums.squares[products] * influence[None]).sum())
     if ridge is not None and ridge.covariance is not None:
         # What the penalty keeps the local fit from reproducing, the estimate takes from the global model.
-        to_global = ridge.localiser(sums.centre, unit, degree).T
-        reliance = dot(to_global, dot(penalty, influence[None])[None])
-        noise, terms = dot(ridge.covariance, reliance[None]), dot(to_global, row[None])
+        if penalty.ndim == 1:
+            reliance = jnp.pad(penalty * influence[1:] / (ridge.deviation * unit), (1, 0))
+        else:
+            reliance = dot(ridge.localiser(sums.centre, unit, degree).T, dot(penalty, influence[None])[None])
+        terms = monomials.evaluate((z / unit + sums.centre - ridge.mean) / ridge.deviation, degree)
+        noise = dot(ridge.covariance, reliance[None])
         fit = fit._replace(leverage=fit.leverage + dot(noise, terms), reliance=reliance)
         if fit.variance is not None:
             fit = fit._replace(variance=fit.variance + dot(noise, 2 * terms - reliance))
