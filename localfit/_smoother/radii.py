@@ -16,6 +16,9 @@ from .span import Span
 _BALLS = np.linspace(np.log(0.35), np.log(3.3), 16)
 """The logs of the radii that are counted, over the least that a lattice is meant for."""
 
+_POOLED = 25
+"""The fewest nodes that the wiggles' size is taken from. With fewer it dips by chance; more are less local."""
+
 
 class Level(NamedTuple):
     """A lattice, and the nodes to fit on it. Those whose windows are wider take their fits from the next level."""
@@ -117,4 +120,5 @@ def _smoothed(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ends = [(2, 2) if each == axis else (0, 0) for each in range(logs.ndim)]
         smooth = smooth - np.diff(np.pad(smooth, ends, "reflect", reflect_type="odd"), 4, axis) / 16
         wiggles += (np.diff(np.pad(logs, ends, "reflect", reflect_type="odd"), 4, axis) / 6) ** 2 / logs.ndim
-    return smooth[..., None], 0.8 * np.sqrt(abs(scipy.ndimage.uniform_filter(wiggles, 5)))[..., None]
+    side = max(round(_POOLED ** (1 / logs.ndim)), 5)
+    return smooth[..., None], 0.8 * np.sqrt(abs(scipy.ndimage.uniform_filter(wiggles, side)))[..., None]
