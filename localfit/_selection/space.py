@@ -83,8 +83,9 @@ def _path(points: Array, width: Array, matrix: bool) -> Array:
 def box_of(scales: Survey, bounds: Array) -> Box:
     """Below a fifth of the least gap only tied rows have weight, so nothing changes but the cost."""
     xp, bounds = namespace(scales, bounds), bounds.astype(scales.width.dtype)
-    high = xp.where(bounds[1] < xp.inf, bounds[1], xp.maximum(_WIDEST * scales.width, bounds[0]))
-    low = xp.where(bounds[0] > 0, bounds[0], xp.minimum(scales.least_gap / 5, high))
+    least = xp.where(bounds[0] < xp.inf, bounds[0], _WIDEST * scales.width)
+    high = xp.where(bounds[1] < xp.inf, bounds[1], xp.maximum(_WIDEST * scales.width, least))
+    low = xp.where(least > 0, least, xp.minimum(scales.least_gap / 5, high))
     return Box(xp.log(low / scales.width), xp.log(high / scales.width))
 
 
