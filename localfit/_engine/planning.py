@@ -12,6 +12,9 @@ from .lattice import Lattice
 # Rough costs in nanoseconds on two CPU cores. Only their ratios matter.
 _PAIR, _SORTED_ROW, _SPREAD_VALUE, _THIN_TARGET = 0.9, 250.0, 1.5, 3_000.0
 
+GOLDEN = 0.6180339887498949
+"""Its multiples fall evenly in (0, 1), in step with no period."""
+
 _MOST_SUMS = 2**25
 """Nodes times the sums at each: this bounds the lattice's memory."""
 
@@ -22,7 +25,7 @@ def sample(rows: np.ndarray, count: int) -> np.ndarray:
         return rows
     # One row from each of `count` equal runs, at a place that moves by the golden ratio.
     ends = np.arange(count + 1) * len(rows) // count
-    turns = np.arange(count) * 0.6180339887498949
+    turns = np.arange(count) * GOLDEN
     return rows[ends[:-1] + ((turns - np.floor(turns)) * np.diff(ends)).astype(np.intp)]
 
 

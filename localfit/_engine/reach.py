@@ -7,7 +7,7 @@ import scipy
 
 from .._kernels import Weighting
 from .._window import Window
-from .planning import sample
+from .planning import GOLDEN, sample
 
 
 class Cells:
@@ -63,3 +63,49 @@ class Cells:
             np.clip(window.scaled(self.x[each] - targets), -1e100, 1e100).astype(float) for each in nearest
         )
         return np.max([(u**2).sum(1) / 2 for u in offsets] - np.log(self.weight[nearest]), axis=0)
+
+
+class RangeIndex:
+    """The rows in the order of a grid whose cells hold about equal numbers, for drawing those in a box."""
+
+    def __init__(self, x: np.ndarray, cells: float) -> None:
+        values = [np.unique(column) for column in sample(x, 2048).T]
+        self.knots = [each[np.linspace(0, len(each) - 1, min(len(each), 33)).astype(int)] for each in values]
+        # A column of few values needs few cells, and leaves more for the others.
+        self.shape = np.ones(x.shape[1], int)
+        for done, j in enumerate(np.argsort([len(each) for each in values])):
+            side = max(round((cells / self.shape.prod()) ** (1 / (len(values) - done))), 1)
+            self.shape[j] = min(side, len(values[j])) if len(values[j]) < 1024 else side
+        cell = np.zeros(len(x), np.int64)
+        for j, side in enumerate(self.shape):
+            cell *= side
+            cell += self._place(x[:, j], j)
+        self.starts = np.append(0, np.bincount(cell, minlength=self.shape.prod()).cumsum())
+        self.order = np.sort(cell * len(x) + np.arange(len(x))) % len(x)  # Far faster than `argsort`.
+
+    def _place(self, values: np.ndarray, column: int) -> np.ndarray:
+        knots = self.knots[column]
+        return np.interp(values, knots, np.linspace(1e-6, self.shape[column] - 1e-6, len(knots))).astype(int)
+
+    def draw(self, low: np.ndarray, high: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each box, `count` rows from the cells that it meets, and how many rows each stands for.
+
+        Where those cells hold fewer, all are drawn, and the rest of the draw stands for none.
+        """
+        boxes, ends = len(low), np.stack([low, high])
+        *leading, (first, last) = (self._place(ends[..., j], j)[..., None] for j in range(low.shape[1]))
+        # A box meets each line of cells along the last column in one run of the order.
+        met = np.ones((boxes, 1), bool)
+        for (least, most), side in zip(leading, self.shape, strict=False):
+            inside = (least <= np.arange(side)) & (np.arange(side) <= most)
+            met = (met[:, :, None] & inside[:, None]).reshape(boxes, -1)
+        box, line = np.nonzero(met)
+        start, stop = (self.starts[line * self.shape[-1] + end[box, 0]] for end in (first, last + 1))
+        passed, held = np.cumsum(stop - start), np.bincount(box, stop - start, boxes).astype(int)[:, None]
+        # One row from each of `count` equal stretches of a box's runs, at a place that moves by the golden ratio.
+        stretch = np.maximum(held / count, 1)
+        edges = (np.arange(count + 1) * stretch).astype(int)
+        places = edges[:, :-1] + (np.arange(count) * GOLDEN % 1 * np.diff(edges)).astype(int)
+        drawn = places < held
+        places = np.minimum(places, held - 1) + np.cumsum(held)[:, None] - held
+        return self.order[places + (stop - passed)[passed.searchsorted(places, "right")]], drawn * stretch

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy
@@ -15,10 +15,15 @@ from .._smoother.span import Span
 from .._smoother.target import Points, Status
 from .._window import Window
 from .criteria import Scoring, criterion_of, deviances, pose, totals, without_own_rows
-from .parts import LEAST_SCORED, SUBSAMPLE, score_large
-from .search import select
-from .space import Search, Selection
+from .descent import Box
+from .parts import LEAST_SCORED, exactly, score_large
+from .scan import compass_search
+from .space import Search, Selection, box_of
 from .survey import survey
+from .thinned import ThinnedScan
+
+_LONGEST_STEP = 0.3
+"""On the link's scale. One Newton step errs by about half its square; a lower limit refits more rows."""
 
 
 class Scorer:
@@ -45,19 +50,23 @@ class Scorer:
         return not self.smoother.large or self.scoring.groups is not None
 
     def _by_leverage(self, window: Window) -> np.ndarray:
-        """For a likelihood, leaving a row out is taken as one Newton step."""
+        """From the fits with every row in."""
         smoother, name, family = self.smoother, self.scoring.criterion, self.smoother.data.family
-        y, weight = (array[self.chosen] for array in smoother.data.sources[2:4])
+        y, weight = smoother.data.sources.y[self.chosen], smoother.data.sources.weight[self.chosen]
         fit, criterion = evaluate(smoother, self.points, window), criterion_of(smoother, name, y, weight)
         if family is None:
             fit = fit._replace(estimate=(fit.estimate - smoother.level) / smoother.spread)
             summed = totals(y, weight, without_own_rows(fit, y, weight, name, 0.999))
-        else:
-            (mean, variance), own = family.moments(fit.estimate), (weight * fit.leverage)[:, None]
-            step = (
-                own * (y - mean) / np.maximum(1 - own * variance, 0.01) * (fit.status == Status.OK)[:, None]
-            )
-            summed = deviances(family, y, weight, fit._replace(estimate=fit.estimate - step), criterion)
+            return criterion.score(criterion.errors(summed))
+        # Leaving a row out is one Newton step. That flatters narrow windows, so long steps are taken exactly.
+        (mean, variance), own = family.moments(fit.estimate), (weight * fit.leverage)[:, None]
+        step = own * (y - mean) / np.maximum(1 - own * variance, 0.01)
+        short = (fit.status == Status.OK) & (abs(step[:, 0]) < _LONGEST_STEP)
+        summed = deviances(family, y, weight * short, fit._replace(estimate=fit.estimate - step), criterion)
+        if len(rest := self.chosen[~short]):
+            widest = None if window.span else window.astype(smoother.dtype)
+            for part in exactly(smoother.bulk, self.scoring, rest, weight[~short], widest, criterion):
+                summed += part.totals(window.at(part.targets.x + smoother.origin.x).astype(smoother.dtype))
         return criterion.score(criterion.errors(summed))
 
 
@@ -76,49 +85,63 @@ def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) 
     scorer, design = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED), smoother.data
     fewest = (monomials.count(design.sources.basis.shape[1], design.degree) + 2) / len(span.x)
 
-    @cache
-    def score(count: int) -> np.ndarray:
-        return scorer(span.with_share(count / len(span.x)).window(design.kernel, smoother.dtype))
+    def share(point: np.ndarray) -> float:
+        return round(np.exp(point[0]) * len(span.x)) / len(span.x)
 
-    def spanned(point: np.ndarray) -> np.ndarray:
-        return score(round(np.exp(point[0]) * len(span.x)))
+    def window(share: float) -> Window:
+        return span.with_share(share).window(design.kernel, smoother.dtype)
 
-    small, ends = len(span.x) <= 1024, (min(np.log(fewest), 0), np.log(4.0))
-    step = 0.15 if small else 0.7
-    points = np.array([ends[1], *np.arange(0, ends[0] - 1e-9, -step)])[:, None]
+    def at_rows(point: np.ndarray, index: np.ndarray) -> Window:
+        return window(share(point)).at(rows.x[index])
+
+    score, box = cache(lambda share: scorer(window(share))), Box(min(np.log(fewest), 0), np.log(4.0))
+
+    def loss(point: np.ndarray) -> float:
+        return mean_log(score(share(point)))
+
+    step, least = (0.15, 0.01) if len(span.x) <= 1024 else (0.7, 0.15)
+    points = np.array([box.high, *np.arange(0, box.low - 1e-9, -step)])[:, None]
+    descend = partial(compass_search, loss, box=box, step=step / 2, least=least)
     with progress("selecting a span", "trials"):
-        # On larger data the scan goes either way from a likely span, for as long as the score might recover.
-        losses, middle = np.full(len(points), np.inf), int(abs(points + 0.4 * np.log(len(span.x))).argmin())
-        for run in range(middle, len(points)), range(middle, -1, -1):
-            for count, i in enumerate(run):
-                losses[i] = mean_log(spanned(points[i]))
-                if not small and count and min(losses[i], losses[run[count - 1]]) > losses.min() + 0.003:
-                    break
-        path = _descend(spanned, points[losses.argmin()], ends, step / 2, 0.01 if small else 0.15)
-    return _reported(
-        np.round(np.exp(path) * len(span.x))[:, 0] / len(span.x), [spanned(point) for point in path]
-    )
+        if not smoother.large:
+            path = descend(points)
+        else:
+            likely = points[abs(points + 0.4 * np.log(len(span.x))).argmin(0)]
+            scan = ThinnedScan(smoother, scoring, scorer.scored, at_rows, points, box)
+            path = _better_path(descend, loss, compass_search(loss, likely, box, step, step)[-1], scan)
+    return _reported(np.array([share(point) for point in path]), [score(share(point)) for point in path])
 
 
 def select_likelihood(smoother: Smoother, scoring: Scoring, rows: Points, search: Search) -> Selection:
-    """Each exact score would take Newton's method at every row. So a sample gives the start, which is then refined."""
-    x, some = smoother.bulk.x, sample(np.arange(len(rows.x)), SUBSAMPLE)
-    part = replace(
-        smoother, data=smoother.bulk.subset(some).design, engine=smoother.engine._replace(method="exact")
-    )
-    start = np.minimum(
-        select(part, scoring, search).bandwidth, 2 * np.ptp(x, axis=0) + (np.ptp(x, axis=0) == 0)
-    )
-    start = start.astype(float) * (len(some) / len(x)) ** (1 / (x.shape[1] + 4))
-    scorer = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED)
+    """Each exact score would take Newton's method at every row, so the steps from the scan's best are a lattice's."""
+    scorer, sources = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED), smoother.data.sources
+    scales = survey(sources.x, sources.weight)
+    box, score = box_of(scales, search.bounds), cache(lambda *widths: scorer(Window(1 / np.array(widths))))
 
     def bandwidth(point: np.ndarray) -> np.ndarray:
-        return np.clip(start * np.exp(point), *search.bounds)
+        return np.clip(scales.width * np.exp(point.round(9)), *search.bounds)
 
-    score = cache(lambda *widths: scorer(Window(1 / np.array(widths))))
+    def loss(point: np.ndarray) -> float:
+        return mean_log(score(*bandwidth(point)))
+
     with progress("selecting a bandwidth", "trials"):
-        path = _descend(lambda point: score(*bandwidth(point)), np.zeros(len(start)), (-3, 3), 0.3, 0.1)
+        scan = ThinnedScan.of_bandwidths(smoother, scoring, scales, box)
+        path = _better_path(
+            partial(compass_search, loss, box=box, step=0.6, least=0.1), loss, scan.best(), scan
+        )
     return _reported(bandwidth(path), [score(*bandwidth(point)) for point in path])
+
+
+def _better_path(
+    descend: Callable[[np.ndarray], np.ndarray],
+    loss: Callable[[np.ndarray], float],
+    start: np.ndarray,
+    scan: ThinnedScan,
+) -> np.ndarray:
+    """The descent from `start`, or that from any finer point which the scan then finds."""
+    path = descend(start[None])
+    finer = scan.finer(path[-1])
+    return path if finer is None else min(path, descend(finer[None]), key=lambda path: loss(path[-1]))
 
 
 def _lenient(smoother: Smoother) -> Smoother:
@@ -136,25 +159,6 @@ def _lenient(smoother: Smoother) -> Smoother:
 def mean_log(scores: np.ndarray) -> float:
     """One number for several responses."""
     return float(np.log(scores + 1e-12).mean())
-
-
-def _descend(
-    score: Callable[[np.ndarray], np.ndarray],
-    start: np.ndarray,
-    ends: tuple[float, float],
-    step: float,
-    least: float,
-) -> np.ndarray:
-    """The path of a search that steps along each axis while that helps, and then halves its step."""
-    path = [start]
-    while step >= least:
-        for move in step * np.concatenate([np.eye(len(start)), -np.eye(len(start))]):
-            while (
-                mean_log(score(trial := np.clip(path[-1] + move, *ends))) < mean_log(score(path[-1])) - 1e-7
-            ):
-                path.append(trial)
-        step /= 2
-    return np.array(path)
 
 
 def _reported(path: np.ndarray, scores: list[np.ndarray]) -> Selection:

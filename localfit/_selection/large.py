@@ -8,14 +8,13 @@ data is spread once, unless the bandwidth becomes too narrow for that lattice.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
 from .._engine import planning
 from .._engine.devices import place, workers
-from .._engine.lattice import Lattice, within
+from .._engine.lattice import Lattice
 from .._engine.tiles import tile_sizes
 from .._kernels import LATTICE_COLUMNS, Weighting
 from .._progress import progress, tick
@@ -29,7 +28,6 @@ from .descent import Box, Descent, descend
 from .objective import careful_loss, joint_objective
 from .parts import (
     LEAST_SCORED,
-    SUBSAMPLE,
     OnLattice,
     chunked,
     exactly,
@@ -38,9 +36,10 @@ from .parts import (
     thin_rows,
     with_kernel,
 )
-from .scan import effort_for, gaussian_ratio, look_closer, scan, starts
+from .scan import compass_search, gaussian_ratio, look_closer
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import survey, without_remote
+from .thinned import ThinnedScan
 
 Parts = list[OnLattice | Problem]
 
@@ -55,16 +54,18 @@ _LEAST_SUBSET, _GREATEST_SUBSET = 1536, 24_576
 _CLEAN = 0.03
 """Below this share of sd(y), residuals are no larger than the errors of a lattice that is not checked."""
 
-_SCANNED_ROWS, _PATCH = 36_864, 512
+_SCANNED_ROWS = 12_288
+"""On the first lattice. Fewer would give a worse start, and so more steps of the descent over all the rows."""
 
 
 def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     """As `select`, for one bandwidth."""
     with progress("selecting a bandwidth", "trials"):
         run = _Run(smoother, scoring, search)
-        best, total = min(
-            (run.descend(start, run.box) for start in run.starts()), key=lambda end: end[0].loss
-        )
+        scan = ThinnedScan.of_bandwidths(smoother, scoring, run.scales, run.box)
+        best, total = run.descend(run.best_on_lattice() if run.gridded else scan.best(), run.box)
+        if (finer := scan.finer(best.point)) is not None:
+            best, total = min((best, total), run.descend(finer, run.box), key=lambda end: end[0].loss)
         if search.matrix and len(best.point) > 1:
             best, total = run.descend(*with_shears(best.point, run.box))
     return report(best, best.point, run.criterion.score(run.criterion.errors(total())), run.scales, search)
@@ -93,41 +94,22 @@ class _Run:
         self._workers = workers(smoother.data.mesh)
         self.clean = False  # whether the residuals have proved too small for a lattice to score
 
-    def starts(self) -> list[np.ndarray]:
-        """A few points to descend from."""
-        if not self.gridded:
-            return [self._sampled_start()]
-        rows, ratio = len(self.bulk.x), gaussian_ratio(self.kernel, len(self.width))
-        # A Gaussian stands in for any kernel here, as it needs the fewest nodes.
-        lattice = self._first_lattice()
+    def best_on_lattice(self) -> np.ndarray:
+        """Of the windows that the first lattice resolves. It tells those apart far better than a sample does."""
+        lattice, ratio = self._first_lattice(), gaussian_ratio(self.kernel, len(self.width))
         self._spread(lattice)
         assert self.dense is not None
-        part = self.dense
-        if rows > 2 * _SCANNED_ROWS:
-            some = planning.sample(self.rows, _SCANNED_ROWS)
-            part = on_lattice(part.spread, self.bulk, self.weight, some, self._criterion(some))
-        part = with_kernel(part, Weighting("gaussian"))
-        box = Box(self.box.low - ratio, self.box.high - ratio)
-        finest = np.log(1.5 * lattice.spacing / self.width)
-        best = _best_on_lines(partial(self._losses, [part]), box.clip(0 * finest), box.clip(finest), 9)[0]
-        found = [self.box.clip(point + ratio) for point in [best, *self._finer_start(best, finest, box)]]
-        # A far cluster, such as a code for missing values, can leave most rows in a cell or two.
-        middle = np.ptp(np.quantile(planning.sample(self.bulk.x, 2048), [0.1, 0.9], axis=0), axis=0)
-        return (
-            [*found, self._sampled_start()]
-            if ((middle > 0) & (middle < 5 * lattice.spacing)).any()
-            else found
-        )
-
-    def _sampled_start(self) -> np.ndarray:
-        """The best bandwidth for a sample by itself, narrowed for the number of rows."""
-        (rows, columns), some = self.bulk.x.shape, planning.sample(self.rows, SUBSAMPLE)
-        problem, effort = self._alone(some), effort_for(len(some))
-        scales = survey(self.bulk.x[some], self.weight[some])._replace(width=self.width)
-        best = starts(problem, scan(problem, scales, self.box, effort), self.width, self.box, effort)[0][0]
-        best = self._descend_within([problem], best, self.box).point
-        narrowed = best < gaussian_ratio(self.kernel, columns) - 0.5
-        return self.box.clip(best + np.log(len(some) / rows) / (columns + 4) * narrowed)
+        some = planning.sample(self.rows, _SCANNED_ROWS)
+        part = on_lattice(self.dense.spread, self.bulk, self.weight, some, self._criterion(some))
+        # A Gaussian stands in for any kernel here, as it needs the fewest nodes.
+        parts: Parts = [with_kernel(part, Weighting("gaussian"))]
+        finest = np.log(1.5 * lattice.spacing / self.width) + ratio
+        box = Box(self.box.clip(finest), self.box.clip(np.maximum(finest, ratio)))
+        count, least = (9, 0.25) if len(finest) == 1 else (5, 0.5)
+        line = np.linspace(box.high, box.low, count)
+        return compass_search(
+            lambda point: self._losses(parts, point[None] - ratio)[0], line, box, 0.5, least
+        )[-1]
 
     def _past_failures(self, point: np.ndarray, parts: Parts, region: Box) -> np.ndarray:
         """The best of ever wider bandwidths. Thin rows make the score jump, which no gradient shows."""
@@ -145,42 +127,9 @@ class _Run:
     def _first_lattice(self) -> Lattice:
         """Fine enough for the bandwidth that a fairly wiggly surface would have, over all but stray rows."""
         rows, columns = self.bulk.x.shape
-        nodes = {1: min(rows / 2, 16_000), 2: 10 * rows ** (1 / 4.3), 3: min(rows, 2e5) ** (1 / 3)}[columns]
+        nodes = {1: min(rows / 2, 2_000), 2: 10 * rows ** (1 / 4.3), 3: min(rows, 2e5) ** (1 / 3)}[columns]
         box = planning.bulk_of(self.bulk.x, self.bulk.extent)
         return planning.cover(box[0], box[1], nodes / np.where(box[1] > box[0], box[1] - box[0], np.inf))
-
-    def _finer_start(self, best: np.ndarray, finest: np.ndarray, box: Box) -> list[np.ndarray]:
-        """Structure too fine for the first lattice shows in a small patch of neighbouring rows."""
-        x, some = self.bulk.x, planning.sample(self.bulk.x, 2048)
-        # The patch is around a row from the middle of the data, or of one of its clusters.
-        centre = some[np.argmin(abs((some - np.median(some, axis=0)) / self.width).max(1))]
-        radius = np.sort(abs((some - centre) / self.width).max(1))[
-            min(2 * _PATCH * len(some) // len(x) + 2, len(some) - 1)
-        ]
-        near = np.flatnonzero(within(x, centre - radius * self.width, centre + radius * self.width))
-        near = near[np.argsort(abs((x[near] - centre) / self.width).max(1), kind="stable")[:_PATCH]]
-        near = near[self.weight[near] > 0]
-        if len(near) < 64:
-            return []
-        side = np.log(np.maximum(np.ptp(x[near], axis=0) / self.width, 1e-12))
-        narrowest = box.clip(np.minimum(side - np.log(len(near)) / len(side) + 0.3, best))
-        if (narrowest > finest - 0.5).all():
-            return []
-        problem = self._alone(near)
-        losses = partial(
-            self._losses, [replace(problem, design=replace(problem.design, kernel=Weighting("gaussian")))]
-        )
-        line = np.linspace(box.clip(np.minimum(side, best)), narrowest, 5)
-        if min(losses(line)) > (rival := losses(best[None])[0]) - 0.05:
-            return []
-        point, loss = _best_on_lines(losses, box.clip(side), narrowest, 7)
-        return [point] if loss < rival - 0.05 and (point < finest).any() else []
-
-    def _alone(self, rows: np.ndarray) -> Problem:
-        """The problem of these rows, as if there were no others."""
-        groups = None if self.scoring.groups is None else self.scoring.groups[rows]
-        scoring, bulk = self.scoring._replace(groups=groups), self.bulk.subset(rows, padding=0)
-        return exactly(bulk, scoring, np.arange(len(rows)), self.weight[rows], None, self._criterion(rows))[0]
 
     def _criterion(self, rows: np.ndarray) -> Criterion:
         return criterion_of(
@@ -302,21 +251,3 @@ class _Run:
             return False
         self._spread(lattice)
         return True
-
-
-def _best_on_lines(
-    losses: Callable[[np.ndarray], np.ndarray], widest: np.ndarray, narrowest: np.ndarray, count: int
-) -> tuple[np.ndarray, Any]:
-    """The best point on the line between two corners, then along each axis through the best so far."""
-    line = np.linspace(widest, narrowest, count * (2 if len(widest) == 1 else 1))
-    values = losses(line)
-    point, loss = line[values.argmin()], values.min()
-    for axis in range(len(point) if len(point) > 1 else 0):
-        steps = line[abs(line[:, axis] - point[axis]) > 0, axis]
-        steps = steps[
-            (np.arange(len(steps)) % 3 == 0) | (abs(steps - point[axis]) < 1.1 * abs(line[1] - line[0])[axis])
-        ]
-        trials = np.where(np.arange(len(point)) == axis, steps[:, None], point)
-        if len(trials) and (values := losses(trials)).min() < loss:
-            point, loss = trials[values.argmin()], values.min()
-    return point, loss

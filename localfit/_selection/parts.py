@@ -26,9 +26,6 @@ from .._staging import Array, in_threads, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
 
-SUBSAMPLE = 1536
-"""Rows that are searched by themselves, for a start."""
-
 LEAST_SCORED = 147_456
 """A score over this many rows, or an eighth of them all if that is more, places h to within about 5%."""
 

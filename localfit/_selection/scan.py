@@ -46,9 +46,9 @@ class Scan(NamedTuple):
 
 def scan(problem: Problem, scales: Survey, box: Box, effort: Effort) -> Scan:
     """Score bandwidths from wide to narrow, equal and unequal."""
-    points, spacing = _first_points(scales, effort, problem.targets.live.sum())
-    points = Box(box.low[None], box.high[None]).clip(
-        points + gaussian_ratio(problem.design.kernel, len(spacing))
+    # With several columns, all the smoothing in one of them is seldom best, and is slow to evaluate exactly.
+    points, spacing = scan_points(
+        problem.design.kernel, scales, box, effort, problem.targets.live.sum(), 0.75
     )
     if problem.spread is not None:
         # Bandwidths that a plan's lattice cannot resolve are left to the descent: each is a whole exact fit.
@@ -125,6 +125,25 @@ def look_closer(
     return repeat(lambda state: state[2] > 0, zoom, (point, radius, rounds), *context)[0]
 
 
+def compass_search(
+    loss: Callable[[np.ndarray], float], starts: np.ndarray, box: Box, step: float, least: float
+) -> np.ndarray:
+    """The path from the best of the starts: it steps along each axis while that helps, and then halves its step."""
+    known = dict[tuple[float, ...], float]()
+
+    def at(point: np.ndarray) -> float:
+        key = tuple(point.round(9))  # Steps there and back differ by rounding.
+        return known[key] if key in known else known.setdefault(key, loss(point))
+
+    path, axes = [min(starts, key=at)], np.eye(starts.shape[1])
+    while step >= least:
+        for move in step * np.concatenate([axes, -axes]):
+            while at(trial := box.clip(path[-1] + move)) < at(path[-1]) - 1e-7:
+                path.append(trial)
+        step /= 2
+    return np.array(path)
+
+
 @cache
 def _simplex(columns: int, steps: tuple[int, int, int]) -> tuple[np.ndarray, float]:
     """Ways to share out at most all of the smoothing among the columns, and their spacing."""
@@ -137,21 +156,24 @@ def _simplex(columns: int, steps: tuple[int, int, int]) -> tuple[np.ndarray, flo
     return np.concatenate([equal, 0.4 * np.eye(columns), mixed]), 0.15
 
 
-def _first_points(scales: Survey, effort: Effort, count: Array) -> tuple[Array, Array]:
-    """Log Gaussian bandwidths relative to the columns' widths, from wide to narrow, and their spacing.
+def scan_points(
+    kernel: Weighting, scales: Survey, box: Box, effort: Effort, count: Array, most: float
+) -> tuple[Array, Array]:
+    """Log bandwidths relative to the columns' widths, from wide to narrow, and their spacing.
 
     Narrowing a column by a factor leaves about that much fewer of the `count` rows in a window. The
-    factors are chosen, equal and unequal, so that together they leave a few.
+    factors are chosen, equal and unequal, so that together they leave a few. Of several
+    columns, none takes more than the share `most` of that narrowing.
     """
     xp, dtype = namespace(scales, count), scales.width.dtype
     varying = np.ones(len(scales.width), bool) if traced(scales) else ~scales.constant
     points, spacing = _simplex(int(varying.sum()), effort.steps)
     shares = np.zeros((len(points), len(varying)), dtype)
-    # With several columns, all the smoothing in one of them is never best, and is slow to evaluate.
-    shares[:, varying] = points if varying.sum() == 1 else np.minimum(points, 0.75)
+    shares[:, varying] = points if varying.sum() == 1 else np.minimum(points, most)
     depth = xp.log(2 * scales.width / scales.gap)
     budget = xp.maximum(xp.log(count.astype(dtype)) + 0.3 * int(varying.sum()), depth)
-    return -xp.minimum(shares * budget[None], depth[None]), spacing * budget
+    points = gaussian_ratio(kernel, len(varying)) - xp.minimum(shares * budget[None], depth[None])
+    return Box(box.low[None], box.high[None]).clip(points), spacing * budget
 
 
 def _stencil(columns: int, dtype: np.dtype) -> np.ndarray:

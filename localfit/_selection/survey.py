@@ -48,6 +48,14 @@ def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.nda
     return rows[distance <= max(2 * usual, far)] if usual > 0 else rows
 
 
+def middle_gap(column: np.ndarray) -> float:
+    """The median step among all the values in a short stretch. A survey of large data has only that of a sample."""
+    values = np.unique(sample(column, _SAMPLE))
+    low, high = values.take(len(values) // 2 + np.array([-8, 8]), mode="clip")
+    steps = np.diff(np.unique(column[(column >= low) & (column <= high)]))
+    return np.median(steps) if len(steps) else np.inf
+
+
 def _survey_many(x: np.ndarray, weight: np.ndarray) -> Survey:
     """From a sample and each column's extremes, which give the same widths and the same isolated rows."""
     scored = weight > 0
