@@ -81,7 +81,11 @@ class RangeIndex:
             cell *= side
             cell += self._place(x[:, j], j)
         self.starts = np.append(0, np.bincount(cell, minlength=self.shape.prod()).cumsum())
-        self.order = np.sort(cell * len(x) + np.arange(len(x))) % len(x)  # Far faster than `argsort`.
+        # Sorting each row's cell with its index in the low bits is far faster than `argsort`.
+        cell <<= 32
+        cell |= np.arange(len(x))
+        cell.sort()
+        self.order = cell.astype(np.uint32)
 
     def _place(self, values: np.ndarray, column: int) -> np.ndarray:
         knots = self.knots[column]

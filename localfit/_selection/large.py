@@ -55,7 +55,7 @@ _CLEAN = 0.03
 """Below this share of sd(y), residuals are no larger than the errors of a lattice that is not checked."""
 
 _SCANNED_ROWS = 12_288
-"""On the first lattice. Fewer would give a worse start, and so more steps of the descent over all the rows."""
+"""On the first lattice, or a quarter of those scored. Fewer give a worse start, and so more steps of the descent."""
 
 
 def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
@@ -99,7 +99,7 @@ class _Run:
         lattice, ratio = self._first_lattice(), gaussian_ratio(self.kernel, len(self.width))
         self._spread(lattice)
         assert self.dense is not None
-        some = planning.sample(self.rows, _SCANNED_ROWS)
+        some = planning.sample(self.rows, max(_SCANNED_ROWS, len(self.rows) // 4))
         part = on_lattice(self.dense.spread, self.bulk, self.weight, some, self._criterion(some))
         # A Gaussian stands in for any kernel here, as it needs the fewest nodes.
         parts: Parts = [with_kernel(part, Weighting("gaussian"))]
