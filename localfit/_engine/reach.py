@@ -58,11 +58,13 @@ class Cells:
         tree = scipy.spatial.KDTree(
             typical.scaled(self.x[rows] - self.low), balanced_tree=False, compact_nodes=False
         )
-        nearest = rows[tree.query(np.clip(typical.scaled(targets - self.low), -1e100, 1e100), k=2)[1].T]
-        offsets = (
-            np.clip(window.scaled(self.x[each] - targets), -1e100, 1e100).astype(float) for each in nearest
-        )
+        nearest = rows[tree.query(_squarable(typical.scaled(targets - self.low)), k=2)[1].T]
+        offsets = (_squarable(window.scaled(self.x[each] - targets)) for each in nearest)
         return np.max([(u**2).sum(1) / 2 for u in offsets] - np.log(self.weight[nearest]), axis=0)
+
+
+def _squarable(offsets: np.ndarray) -> np.ndarray:
+    return np.clip(offsets.astype(float), -1e100, 1e100)
 
 
 class RangeIndex:

@@ -26,7 +26,7 @@ class LikelihoodState(LocalState):
 
     def edf(self) -> np.ndarray:
         fit = self.at_rows()
-        return trace(fit.leverage * self._variance[:, None], self.training.data.weights) + self.level_freedom
+        return trace(fit.leverage * self._variance[:, None], self.training.data.weights)
 
     def sigma(self) -> np.ndarray:
         """The root of the dispersion: Var(y) is its square times the family's variance, at the average weight.

@@ -17,7 +17,7 @@ from .._inputs.terms import Basis, basis_values, function_name, target_points
 from .._selection.copies import merge_copies
 from .._selection.criteria import Scoring
 from .._selection.direct import cross_validate
-from .._selection.held_out import borrowed, held_out
+from .._selection.held_out import with_level_leverage
 from .._selection.survey import survey
 from .._smoother.equivalent import itself, summaries
 from .._smoother.global_fit import global_terms
@@ -138,12 +138,7 @@ class Trained(ABC):
 
     def sigma(self) -> np.ndarray:
         fit, (_, y, weights, _) = self.at_rows("variance"), self.training.data
-        return noise_level(y - fit.estimate, weights, fit, weights, self.level_freedom)
-
-    @property
-    def level_freedom(self) -> np.ndarray | float:
-        """About the degrees of freedom that a global model's effects of levels add to the leverages."""
-        return 0.0
+        return noise_level(y - fit.estimate, weights, fit, weights)
 
     def refusal(self, kind: str) -> str | None:
         return None
@@ -174,18 +169,7 @@ class LocalState(Trained):
         return self.training
 
     def edf(self) -> np.ndarray:
-        return trace(self._own.leverage, self.training.data.weights) + self.level_freedom
-
-    @cached_property
-    def level_freedom(self) -> np.ndarray | float:
-        design = self.training.smoother.data
-        if (
-            not design.kernel.categories
-            or (changes := held_out(design, np.arange(len(design.sources.x)))) is None
-        ):
-            return 0.0
-        precision = np.atleast_2d(self.window.precision)[:, design.kernel.categorical]
-        return (changes.leverage * borrowed(changes.odds[:, :, None], precision.T)).sum((0, 1))
+        return trace(self._own.leverage, self.training.data.weights)
 
     @cached_property
     def _own(self) -> Fit:
@@ -195,7 +179,7 @@ class LocalState(Trained):
         def part(smoother: Smoother, window: Window) -> Fit:
             fit = evaluate_widening(smoother, points, window, extra)
             fit.status[thin_windows(smoother, points, window, fit)] = Status.THIN
-            return fit
+            return with_level_leverage(fit, smoother.data, window) if points is self.training.rows else fit
 
         if self.per_response:
             fit = fit_by_response(part, self.training.smoother, self.window)

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._inference.limits import Limits, Request
 from .._smoother.target import Fit, Points, Status
-from .._staging import Array
 
 
 class Limiting(Protocol):
@@ -60,14 +59,9 @@ def trace(diagonal: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return weights / weights.max() @ diagonal
 
 
-def noise_level(
-    residuals: np.ndarray, weights: np.ndarray, fit: Fit, used: np.ndarray, spent: Array = 0.0
-) -> np.ndarray:
-    """√(RSS / (n − 2 tr S + tr SᵀS)), or NaN if the fit interpolates. `used` are the weights in S.
-
-    `spent` are any degrees of freedom that the fit's leverages leave out.
-    """
-    freedom = len(weights) - trace(2 * fit.leverage - fit.variance, used) - spent
+def noise_level(residuals: np.ndarray, weights: np.ndarray, fit: Fit, used: np.ndarray) -> np.ndarray:
+    """√(RSS / (n − 2 tr S + tr SᵀS)), or NaN if the fit interpolates. `used` are the weights in S."""
+    freedom = len(weights) - trace(2 * fit.leverage - fit.variance, used)
     freedom[freedom < np.sqrt(np.finfo(fit.leverage.dtype).eps) * len(weights)] = np.nan
     return np.sqrt(weights / weights.mean() @ residuals**2 / freedom)
 

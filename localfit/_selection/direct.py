@@ -16,6 +16,7 @@ from .._smoother.target import Points, Status
 from .._window import Window
 from .criteria import Scoring, criterion_of, deviances, pose, totals, without_own_rows
 from .descent import Box
+from .held_out import with_level_leverage
 from .parts import LEAST_SCORED, exactly, score_large
 from .scan import compass_search
 from .space import Search, Selection, box_of
@@ -53,7 +54,8 @@ class Scorer:
         """From the fits with every row in."""
         smoother, name, family = self.smoother, self.scoring.criterion, self.smoother.data.family
         y, weight = smoother.data.observed[self.chosen], smoother.data.sources.weight[self.chosen]
-        fit, criterion = evaluate(smoother, self.points, window), criterion_of(smoother, name, y, weight)
+        fit = with_level_leverage(evaluate(smoother, self.points, window), smoother.data, window, self.chosen)
+        criterion = criterion_of(smoother, name, y, weight)
         if family is None:
             fit = fit._replace(estimate=(fit.estimate - smoother.level) / smoother.spread)
             summed = totals(y, weight, without_own_rows(fit, y, weight, name, 0.999))

@@ -17,22 +17,34 @@ class HeldOut(NamedTuple):
     coefficients: Array  # (M, terms, k)
     effects: Array  # (M, columns of categories, k) of the row's own levels
     odds: Array  # (M, columns of categories) the weight of other levels' rows over that of its own level's
-    leverage: Array  # (M, columns of categories, k) the row's share in the effect of its own level
+    leverage: Array  # (M, columns of categories, k) the share in its own level's effect of a row of weight 1
     offset: Array  # (M, k) what the engine's estimate lacks, on the scale of the design's y
 
     def applied(self, fit: Fit, window: Window, categorical: np.ndarray) -> Fit:
         """The fit with these changes, each as far as the local fit does not make up for it."""
         estimate = fit.estimate + self.offset + (fit.reliance[:, :, None] * self.coefficients).sum(1)
         if categorical.any():
-            precision = window.precision.reshape(-1, len(categorical))[:, np.flatnonzero(categorical)]
-            estimate += (borrowed(self.odds, precision)[:, :, None] * self.effects).sum(1)
+            estimate += (self.borrowed(window, categorical) * self.effects).sum(1)
         return fit._replace(estimate=estimate)
 
+    def borrowed(self, window: Window, categorical: np.ndarray) -> Array:
+        """About the share of each window that other levels fill. A level's effect counts by that share."""
+        precision = window.precision.reshape(-1, len(categorical))[:, np.flatnonzero(categorical)]
+        others = self.odds * namespace(self, window).exp(-0.5 * precision**2)
+        return (others / (1 + others))[:, :, None]
 
-def borrowed(odds: Array, precision: Array) -> Array:
-    """About the share of a window's weight that comes from other levels. A level's effect counts by that share."""
-    others = odds * namespace(odds, precision).exp(-0.5 * precision**2)
-    return others / (1 + others)
+
+def with_level_leverage(fit: Fit, design: Design, window: Window, rows: Array = slice(None)) -> Fit:
+    """A fit at these rows of the design, with what the effects of their levels add to its leverage and variance."""
+    if (
+        not design.kernel.categories
+        or (changes := held_out(design, np.arange(len(design.sources.x))[rows])) is None
+    ):
+        return fit
+    more = (changes.borrowed(window, design.kernel.categorical) * changes.leverage).sum(1).mean(1)
+    return fit._replace(
+        leverage=fit.leverage + more, variance=None if fit.variance is None else fit.variance + more
+    )
 
 
 def held_out(design: Design, rows: np.ndarray, groups: Array = None, leaving: bool = True) -> HeldOut | None:
@@ -72,7 +84,7 @@ def held_out(design: Design, rows: np.ndarray, groups: Array = None, leaving: bo
         whole, cell = np.bincount(column, information[:, 0])[column[rows]], cells[places]
         left = np.maximum(whole - np.bincount(cells, information[gone, 0])[cell], 0)
         effects[:, j] = -totals[cell] / (left[:, None] + ridges[j])
-        leverage[:, j] = information[rows] / (whole[:, None] + ridges[j])
+        leverage[:, j] = 1 / (whole[:, None] + ridges[j])
         odds[:, j] = (information.sum() - whole) / (left + 1e-9 * information.sum())
     return HeldOut._make(
         part.astype(sources.x.dtype) for part in (coefficients, effects, odds, leverage, offset)

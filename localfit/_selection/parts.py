@@ -25,7 +25,7 @@ from .._smoother.tiled import facing, placed
 from .._staging import Array, in_threads, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
-from .held_out import held_out
+from .held_out import held_out, with_level_leverage
 
 LEAST_SCORED = 147_456
 """A score over this many rows, or an eighth of them all if that is more, places h to within about 5%."""
@@ -138,6 +138,7 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
         fit = fit_hybrid(
             smoother.condensed, Points(sources.x, sources.basis), scored, window, None, passing=False
         )
+        fit = with_level_leverage(fit, smoother.data, window)
         fit = without_own_rows(fit, sources.y, weight, criterion.name, 0.2)
         scored = scored & (fit.status != Status.OK.value)
         total = totals(sources.y, np.where(scored, 0, weight), fit)

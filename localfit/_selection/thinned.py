@@ -23,6 +23,7 @@ from .._staging import fetch, take
 from .._window import Window
 from .criteria import Problem, Scoring, criterion_of
 from .descent import Box
+from .held_out import HeldOut, held_out
 from .scan import compass_search, effort_for, gaussian_ratio, scan_points
 from .space import window_at
 from .survey import Survey, middle_gap
@@ -67,11 +68,12 @@ class ThinnedScan:
         first = sample(np.arange(0, len(order), _CLUSTER_ROWS), _CLUSTERS)
         self._rows = order.take(first[:, None] + np.arange(_CLUSTER_ROWS), mode="clip")
         own = self._sources(self._rows.ravel())
+        changes = held_out(smoother.data, self._rows.ravel(), scoring.groups)
         targets, criterion = (
             Targets(own.x, own.basis, own.group, own.weight > 0),
             criterion_of(smoother, "cv", own.y, own.weight),
         )
-        self._problem = Problem(self._design, targets, own.y, own.weight, criterion)
+        self._problem = Problem(self._design, targets, own.y, own.weight, criterion, held_out=changes)
 
     @classmethod
     def of_bandwidths(cls, smoother: Smoother, scoring: Scoring, scales: Survey, box: Box) -> "ThinnedScan":
@@ -160,10 +162,15 @@ class ThinnedScan:
 def _by_cluster(problem: Problem, window: Window) -> Fit:
     """The problem's fits, where its sources and the window have a leading axis of clusters."""
 
-    def fit(sources: Sources, targets: Targets, window: Window) -> Fit:
+    def fit(sources: Sources, targets: Targets, changes: HeldOut | None, window: Window) -> Fit:
         design = replace(problem.design, sources=sources)
-        return replace(problem, design=design, targets=targets).fit(window, careful=False)[0]
+        return replace(problem, design=design, targets=targets, held_out=changes).fit(window, careful=False)[
+            0
+        ]
 
-    targets = jax.tree.map(lambda array: array.reshape(-1, _CLUSTER_ROWS, *array.shape[1:]), problem.targets)
-    fits = jax.vmap(fit)(problem.design.sources, targets, window)
+    targets, changes = jax.tree.map(
+        lambda a: a.reshape(len(a) // _CLUSTER_ROWS, _CLUSTER_ROWS, *a.shape[1:]),
+        (problem.targets, problem.held_out),
+    )
+    fits = jax.vmap(fit)(problem.design.sources, targets, changes, window)
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), fits)

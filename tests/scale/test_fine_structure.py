@@ -20,10 +20,11 @@ def noise(rows):
     return np.random.default_rng(1).normal(0, 0.3, rows)
 
 
-def test_ripples_at_one_end_of_one_column():
+@pytest.mark.parametrize("setting", ["cv", "auto"])
+def test_ripples_at_one_end_of_one_column(setting):
     x = np.random.default_rng(0).uniform(size=(5001, 2))
     truth = x[:, 0] + 3 * np.sin(500 * x[:, 0]) * (x[:, 0] > 0.7)
-    assert np.mean((lf.fit(x, truth + noise(5001), "cv").fitted - truth) ** 2) < 0.025
+    assert np.mean((lf.fit(x, truth + noise(5001), setting).fitted - truth) ** 2) < 0.025
 
 
 def test_weak_ripples_whose_basin_lies_between_the_points_of_the_scan():

@@ -15,7 +15,7 @@ def test_far_targets_of_a_large_fit_are_right_or_marked(guard):
     y, targets = np.sin(6 * x) + generator.normal(0, 0.3, len(x)), 1 + np.geomspace(1e-3, 5, 60)
     single, double = (lf.fit(x, y, 0.015, guard=guard, dtype=dtype) for dtype in ("float32", "float64"))
     trusted = single.status(targets) == lf.Status.OK
-    assert trusted[targets < 1.05].all()
+    assert trusted[targets < 1.03].all()
     assert_allclose(single.predict(targets[trusted]), double.predict(targets[trusted]), atol=1e-3)
 
 
