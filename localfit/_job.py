@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._archive.record import FitOrigin, Found
+from ._engine import planning
 from ._inputs.bandwidth import PerResponse, checked_window
 from ._inputs.categories import OnNumbers
 from ._inputs.columns import Columns
@@ -200,7 +201,7 @@ def _guard(sample: Sample, options: Options) -> Guard:
     evened = ~sample.columns.categorical & (
         options.span is None
     )  # A span's windows follow the density already.
-    return Guard(Warp.evening(sample.used.x, evened), RIDGE, centred=True)
+    return Guard(Warp.evening(planning.sample(sample.used.x, 2**16), evened), RIDGE, centred=True)
 
 
 def _is_learnt(options: Options) -> bool:

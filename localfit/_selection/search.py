@@ -1,5 +1,6 @@
 """The bandwidth search: scan, descend from the best few starts, and differentiate the result implicitly."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._engine.devices import place
 from .._progress import progress
 from .._smoother.local import Care
 from .._smoother.smoother import Smoother, by_response
@@ -58,6 +60,9 @@ def select_posed(
     """Search for the one bandwidth that suits this problem; `seen` is its scan, if that has been made."""
     width, columns = scales.width, len(scales.width)
     box, fixed = box_of(scales, search.bounds), detach(problem)
+    fixed = replace(
+        fixed, design=place(fixed.design.mesh, fixed.design)
+    )  # Each trial would else upload it again.
     descent = (
         lambda: loss_and_gradient.lower(fixed, width, box.low, careful=False),
         lambda: lower_step(box, search.max_steps),

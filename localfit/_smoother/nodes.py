@@ -8,7 +8,7 @@ of its fit: they vary on the scale of the bandwidth however fast Φ does, and ne
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -123,8 +123,12 @@ def fit_nodes(data: Spread, window: Window, tolerance: Array | None) -> Surface:
     parts = [_sums(data, *level, window) for level in levels]
     moments, squares = jax.tree.map(lambda *part: jnp.concatenate(part, axis=1), *parts)
     solve = _polynomial_node if data.design.polynomial else _general_node
-    fractions = _fractions(data, [level[0] for level in levels], window)
-    fields, rank = jax.vmap(partial(solve, data), 1)(moments, squares, fractions)
+    penalties = _penalties(data, [level[0] for level in levels], window, moments)
+    if (
+        tolerance is None
+    ):  # In a search, the ridge's own derivative would add half to the time and turn no step.
+        penalties = lax.stop_gradient(penalties)
+    fields, rank = jax.vmap(partial(solve, data), -1)(moments, squares, penalties)
     # A transform leaves rounding noise, on the scale of the heaviest window, in the empty ones.
     sound = moments[0] > float(jnp.finfo(moments.dtype).eps) ** 0.65 * moments[0].max()
     sound &= rank >= (term_count(data.design) if data.design.polynomial else _whole(data)[1])
@@ -195,34 +199,35 @@ def _sums(data: Spread, lattice: Lattice, grid: Array, window: Window) -> tuple[
     return jnp.concatenate([sums(slice(1), 2 * degree), sums(slice(1, end), degree)]), squares
 
 
-def _fractions(data: Spread, lattices: list[Lattice], window: Window) -> tuple[Array, Array] | None:
-    """For any ridge: its fractions at the nodes, (q, nodes), and what the nodes' offsets were multiplied by."""
-    ridge, warp, unit = data.design.ridge, data.design.warp, _unit(data)[:, None]
-    if ridge is None or data.design.degree == 0:
+def _penalties(data: Spread, lattices: list[Lattice], window: Window, moments: Array) -> Array:
+    """What any ridge adds to XᵀWX, with the nodes of these lattices along the last axis."""
+    (ridge, warp, degree), unit = (
+        (data.design.ridge, data.design.warp, data.design.degree),
+        _unit(data)[:, None],
+    )
+    if ridge is None or degree == 0:
         return None
     stretch: Array = np.ones((len(data.lattice.shape), 1), unit.dtype)
     if ridge.warp is not None and (warp is not None or data.order):
         stretch = jnp.concatenate([lattice.stretches(ridge.warp) for lattice in lattices], axis=1)
-    shape = len(unit), sum(math.prod(lattice.shape) for lattice in lattices)
     parts = ridge.fractions(window, stretch), unit if warp is None else unit / stretch
-    return jax.tree.map(lambda part: jnp.broadcast_to(part, shape), parts)
+    fractions, units = (jnp.broadcast_to(part, (len(unit), moments.shape[1])) for part in parts)
 
+    def at_node(moments: Array, fractions: Array, unit: Array) -> Array:
+        return squares_penalty(ridge, degree, Sums(moments, None, None, 1), fractions, unit)
 
-def _penalty(design: Design, moments: Array, fractions: tuple[Array, Array] | None) -> Array:
-    if design.ridge is None or fractions is None:
-        return None
-    return squares_penalty(design.ridge, design.degree, Sums(moments, None, None, 1), *fractions)
+    return jax.vmap(at_node, 1, -1)(moments, fractions, units)
 
 
 def _polynomial_node(
-    data: Spread, moments: Array, squares: Array | None, fractions: Any
+    data: Spread, moments: Array, squares: Array | None, penalty: Array
 ) -> tuple[Array, Array]:
     """The estimates (or coefficients), then the logs of (XᵀWX)⁻¹₁₁ and, if it is asked for, of the variance.
 
     Those two soar past the edge of the data, where their logs are far easier to interpolate.
     """
     origin = np.zeros(len(data.lattice.shape), moments.dtype)
-    sums, penalty = Sums(moments, squares, origin, 1), _penalty(data.design, moments, fractions)
+    sums = Sums(moments, squares, origin, 1)
     fit = solve_target(data.design.degree, data.extra, sums, origin, origin + 1, penalty)
     values = fit.estimate if fit.coefficients is None else fit.coefficients.ravel()
     forms = jnp.stack(jax.tree.leaves((fit.leverage, fit.variance)))
@@ -230,11 +235,11 @@ def _polynomial_node(
     return jnp.concatenate([values, jnp.log(jnp.where(sound, forms, 1))]), jnp.where(sound, fit.rank, 0)
 
 
-def _general_node(data: Spread, moments: Array, squares: Array | None, fractions: Any) -> tuple[Array, Array]:
+def _general_node(data: Spread, moments: Array, squares: Array | None, penalty: Array) -> tuple[Array, Array]:
     """The same as polynomials in Φ(target), with no logs; then the window's total weight."""
     design = data.design
     products, powers = monomials.products(design.sources.basis.shape[1], design.degree), term_count(design, 2)
-    factor = factorise(moments, moments[: len(products)], products, _penalty(design, moments, fractions))
+    factor = factorise(moments, moments[: len(products)], products, penalty)
     solve = jax.vmap(factor.solve, 1, 1)
     inverse = solve(jnp.eye(len(products), dtype=moments.dtype))
     forms = [inverse]
