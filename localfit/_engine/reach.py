@@ -6,7 +6,6 @@ import numpy as np
 import scipy
 
 from .._kernels import Weighting
-from .._staging import in_threads
 from .._window import Window
 from .planning import GOLDEN, sample
 
@@ -79,20 +78,16 @@ class RangeIndex:
         for done, j in enumerate(np.argsort([len(each) for each in values])):
             side = max(round((cells / self.shape.prod()) ** (1 / (len(values) - done))), 1)
             self.shape[j] = min(side, len(values[j])) if len(values[j]) < 1024 else side
-        cell = np.concatenate(list(in_threads(self._cells, np.array_split(x, len(x) // 2**16 + 1))))
+        cell = np.zeros(len(x), np.int64)
+        for j, side in enumerate(self.shape):
+            cell *= side
+            cell += self._place(x[:, j], j)
         self.starts = np.append(0, np.bincount(cell, minlength=self.shape.prod()).cumsum())
         # Sorting each row's cell with its index in the low bits is far faster than `argsort`.
         cell <<= 32
         cell |= np.arange(len(x))
         cell.sort()
         self.order = cell.astype(np.uint32)
-
-    def _cells(self, x: np.ndarray) -> np.ndarray:
-        cell = np.zeros(len(x), np.int64)
-        for j, side in enumerate(self.shape):
-            cell *= side
-            cell += self._place(x[:, j], j)
-        return cell
 
     def _place(self, values: np.ndarray, column: int) -> np.ndarray:
         knots = self.knots[column]

@@ -6,6 +6,7 @@ data is spread once, unless the bandwidth becomes too narrow for that lattice.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +22,7 @@ from .._progress import progress, tick
 from .._smoother.bulk import RESPONSES_AT_ONCE
 from .._smoother.local import Care
 from .._smoother.smoother import Smoother
-from .._staging import Array, in_threads
+from .._staging import Array, configured, in_threads
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of
 from .descent import Box, Descent, descend
@@ -60,11 +61,12 @@ _SCANNED_ROWS = 12_288
 
 def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     """As `select`, for one bandwidth."""
-    with progress("selecting a bandwidth", "trials"):
+    with progress("selecting a bandwidth", "trials"), ThreadPoolExecutor(1) as pool:
         run = _Run(smoother, scoring, search)
-        scan = ThinnedScan.of_bandwidths(smoother, scoring, run.scales, run.box)
-        best, total = run.descend(run.best_on_lattice() if run.gridded else scan.best(), run.box)
-        if (finer := scan.finer(best.point)) is not None:
+        # The narrowest windows do not depend on the first descent, so they are fitted beside it.
+        scan = pool.submit(configured(ThinnedScan.of_bandwidths), smoother, scoring, run.scales, run.box)
+        best, total = run.descend(run.best_on_lattice() if run.gridded else scan.result().best(), run.box)
+        if (finer := scan.result().finer(best.point)) is not None:
             best, total = min((best, total), run.descend(finer, run.box), key=lambda end: end[0].loss)
         if search.matrix and len(best.point) > 1:
             best, total = run.descend(*with_shears(best.point, run.box))

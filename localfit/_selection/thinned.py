@@ -48,7 +48,10 @@ _NOISY, _WILD = 0.3, 10.0
 
 
 class ThinnedScan:
-    """A scan of these `points`, which are logs of widths. `window` gives a point's, for clusters at some rows."""
+    """A scan of these `points`, which are logs of widths. `window` gives a point's, for clusters at some rows.
+
+    The narrowest points are fitted at once, and the others when they are needed.
+    """
 
     def __init__(
         self,
@@ -74,6 +77,9 @@ class ThinnedScan:
             criterion_of(smoother, "cv", own.y, own.weight),
         )
         self._problem = Problem(self._design, targets, own.y, own.weight, criterion, held_out=changes)
+        volumes = points.sum(1)
+        for point in points[volumes < volumes.min() + np.log(_WINDOW_ROWS / 2)]:
+            self._fit(point)
 
     @classmethod
     def of_bandwidths(cls, smoother: Smoother, scoring: Scoring, scales: Survey, box: Box) -> "ThinnedScan":
@@ -102,8 +108,7 @@ class ThinnedScan:
         it. But a noisy fit that sees structure still improves the best fit when the two are blended. So it is enough
         to try the narrowest points in that way, with any that are fitted already, and to follow the most promising.
         """
-        volumes, fitted = self._points.sum(1), [point.tobytes() in self._fits for point in self._points]
-        tried = self._points[(volumes < volumes.min() + np.log(_WINDOW_ROWS / 2)) | fitted]
+        tried = [point for point in self._points if point.tobytes() in self._fits]
         blended, loss = (partial(self._loss, best, leverage) for leverage in (_NOISY, _WILD))
         needed, point = loss(best) - _MARGIN, min(tried, key=blended)
         if blended(point) < needed and loss(point := self._refined(loss, point[None])) < needed:
