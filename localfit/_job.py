@@ -198,9 +198,8 @@ class Job:
 def _guard(sample: Sample, options: Options) -> Guard:
     if not options.guarded or _is_learnt(options):
         return TEXTBOOK
-    evened = ~sample.columns.categorical & (
-        options.span is None
-    )  # A span's windows follow the density already.
+    # A span's windows follow the density already.
+    evened = ~sample.columns.categorical & (options.span is None)
     return Guard(Warp.evening(planning.sample(sample.used.x, 2**16), evened), RIDGE, centred=True)
 
 

@@ -16,7 +16,7 @@ class HeldOut(NamedTuple):
 
     coefficients: Array  # (M, terms, k)
     effects: Array  # (M, columns of categories, k) of the row's own levels
-    odds: Array  # (M, columns of categories) the weight of other levels' rows over that of its own level's
+    log_odds: Array  # (M, columns of categories) of the other levels' weight against what is left of its own
     leverage: Array  # (M, columns of categories, k) the share in its own level's effect of a row of weight 1
     offset: Array  # (M, k) what the engine's estimate lacks, on the scale of the design's y
 
@@ -30,16 +30,18 @@ class HeldOut(NamedTuple):
     def borrowed(self, window: Window, categorical: np.ndarray) -> Array:
         """About the share of each window that other levels fill. A level's effect counts by that share."""
         precision = window.precision.reshape(-1, len(categorical))[:, np.flatnonzero(categorical)]
-        others = self.odds * namespace(self, window).exp(-0.5 * precision**2)
-        return (others / (1 + others))[:, :, None]
+        return (1 + namespace(self, window).tanh((self.log_odds - precision**2 / 2) / 2))[:, :, None] / 2
+
+
+_CERTAIN = 1e30
+"""The log odds where none of a level is left. Its windows then fill with other levels, however little those weigh."""
 
 
 def with_level_leverage(fit: Fit, design: Design, window: Window, rows: Array = slice(None)) -> Fit:
     """A fit at these rows of the design, with what the effects of their levels add to its leverage and variance."""
-    if (
-        not design.kernel.categories
-        or (changes := held_out(design, np.arange(len(design.sources.x))[rows])) is None
-    ):
+    if not design.kernel.categories:
+        return fit
+    if (changes := held_out(design, np.arange(len(design.sources.x))[rows])) is None:
         return fit
     more = (changes.borrowed(window, design.kernel.categorical) * changes.leverage).sum(1).mean(1)
     return fit._replace(
@@ -66,29 +68,25 @@ def held_out(design: Design, rows: np.ndarray, groups: Array = None, leaving: bo
         residuals, variance = working(design.family, sources.y, eta)
         information, offset = weight * variance, levels[rows]
     scores, terms = leaving * weight[gone] * residuals[gone], global_terms(design, sources.basis[gone]).T
-    own = None if groups is None else labels
-    coefficients = _without(ridge.covariance.astype(float), terms, information[gone], scores, own)[
-        labels[places]
-    ]
+    covariance = ridge.covariance.astype(float)
+    changes = _without(covariance, terms, information[gone], scores, None if groups is None else labels)
 
     codes = level_codes(design, sources.x)
-    effects, odds = (
-        np.zeros((len(rows), codes.shape[1], scores.shape[1])),
-        np.zeros((len(rows), codes.shape[1])),
-    )
-    leverage, ridges = np.zeros_like(effects), ridge.level_ridges
-    for j, column in enumerate(codes.T):
+    effects, leverage = np.zeros((2, len(rows), codes.shape[1], scores.shape[1]))
+    log_odds = np.zeros(effects.shape[:2])
+    for j, (column, shrinking) in enumerate(zip(codes.T, ridge.level_ridges, strict=True)):
+        # A cell is the rows of one level that leave together.
         cells = np.unique(labels * (column.max() + 1) + column[gone], return_inverse=True)[1]
         totals = np.zeros((cells.max() + 1, scores.shape[1]))
         np.add.at(totals, cells, scores)
         whole, cell = np.bincount(column, information[:, 0])[column[rows]], cells[places]
         left = np.maximum(whole - np.bincount(cells, information[gone, 0])[cell], 0)
-        effects[:, j] = -totals[cell] / (left[:, None] + ridges[j])
-        leverage[:, j] = 1 / (whole[:, None] + ridges[j])
-        odds[:, j] = (information.sum() - whole) / (left + 1e-9 * information.sum())
-    return HeldOut._make(
-        part.astype(sources.x.dtype) for part in (coefficients, effects, odds, leverage, offset)
-    )
+        effects[:, j] = -totals[cell] / (left[:, None] + shrinking)
+        leverage[:, j] = 1 / (whole[:, None] + shrinking)
+        others, own = np.log(np.maximum([information.sum() - whole, left], np.finfo(float).tiny))
+        log_odds[:, j] = np.where(left > 0, others - own, _CERTAIN)
+    parts = changes[labels[places]], effects, log_odds, leverage, offset
+    return HeldOut._make(part.astype(sources.x.dtype) for part in parts)
 
 
 def _without(

@@ -121,3 +121,12 @@ def test_many_thin_levels_get_effects_as_large_as_they_deserve_and_an_honest_sco
     if family == "gaussian":
         held_out = float(dict(model.summary().lines)["held-out RMSE"])
         assert held_out == pytest.approx(np.std(new - model.fitted), rel=0.1)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.5])
+def test_a_level_that_is_left_out_whole_does_not_help_to_predict_itself(smoothing):
+    generator, codes = np.random.default_rng(0), np.arange(400) % 40
+    frame = pd.DataFrame({"x": generator.uniform(size=400), "g": pd.Categorical(codes)})
+    y = generator.normal(size=40)[codes] + generator.normal(0, 0.1, 400)
+    model = lf.fit(frame, y, {"x": np.inf, "g": smoothing}, guard=True, groups=codes)
+    assert float(dict(model.summary().lines)["held-out RMSE"]) == pytest.approx(y.std(), rel=0.05)
