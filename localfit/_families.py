@@ -1,10 +1,22 @@
 """The distributions of local likelihood, each with its canonical link. η is the fit on the link's scale."""
 
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
 from ._staging import Array, namespace
+
+_SMALLEST = 0.05
+"""The share of the weight whose steps may be smaller than an event. With none, one light row would decide it."""
+
+
+class Scales(NamedTuple):
+    """What a likelihood's penalties and starting values are measured in."""
+
+    row: Array  # the mean weight
+    event: Array  # the y that one event adds to a row of that weight
+    overall: Array  # η for all the rows together
 
 
 class Family(Enum):
@@ -51,14 +63,13 @@ class Family(Enum):
         rest = xp.maximum(mass - total, 0) + extra if self is Family.BINOMIAL else mass
         return xp.log(xp.maximum(total, 0) + extra) - xp.log(rest)
 
-    def scales(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The mean weight, the y that one event adds to a row of that weight, and η for all the rows together.
-
-        An event is the least step that the data show, so that trials and the units of y are allowed for.
-        """
-        row = weights[weights > 0].mean()
-        sizes = (
-            np.concatenate([y, 1 - y] if self is Family.BINOMIAL else [y]).reshape(-1, len(y)) * weights / row
-        )
-        event = max(sizes[sizes > 0].min(), 1e-9 * sizes.max()) if sizes.any() else 1.0
-        return np.array([row, event, self.constant(weights @ y, weights.sum(), row * event / 2)])
+    def scales(self, y: np.ndarray, weights: np.ndarray) -> Scales:
+        """An event is about the least step that the data show, so that trials and the units of y are allowed for."""
+        row, outcomes = weights[weights > 0].mean(), np.stack([y, 1 - y] if self is Family.BINOMIAL else [y])
+        steps = [
+            np.quantile(size[size > 0], _SMALLEST, weights=weights[size > 0], method="inverted_cdf")
+            for size in outcomes * weights / row
+            if size.any()
+        ]
+        event = min(steps, default=1.0)
+        return Scales(row, event, self.constant(weights @ y, weights.sum(), row * event / 2))

@@ -209,9 +209,7 @@ def select_bandwidth(
     """
     data = shaped_data(X, y, weights, groups=groups)
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
-    if isinstance(bounds, tuple | list) and len(bounds) == 2:
-        columns = Columns.numeric(X, data.x.shape[1])
-        bounds = columns.widths_in(bounds[0], "bounds"), columns.widths_in(bounds[1], "bounds")
+    bounds = Columns.numeric(X, data.x.shape[1]).bounds_in(bounds)
     search = checked_search(data.x.shape[1], bounds, matrix, shared, optimizer, max_steps)
     selection = select(
         _smoother(data, basis, degree, kernel, float_type(X, y), None, checked_plan(plan, data, None), ridge),

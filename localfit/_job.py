@@ -1,7 +1,7 @@
 """A checked call of `fit`: what has to be found from the data, and the model that follows from it."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -32,10 +32,14 @@ from ._selection.criteria import SELECTORS
 from ._selection.direct import select_likelihood, select_span
 from ._selection.search import select
 from ._selection.space import Search, Selection
+from ._selection.survey import survey
 from ._smoother.guard import RIDGE, TEXTBOOK, Guard
 from ._smoother.span import Span
 from ._warp import Warp
 from ._window import Window
+
+_SHAPING_ROWS = 2**16
+"""The most that a warp is chosen from, less any isolated ones. Sorting more would take time and change little."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Job:
         points, smoother = prepared(
             sample.used, basis, options.degree, options.kernel, dtype, window, engine, orders, family, guard
         )
+        scoring = scoring._replace(charged=smoother.guarded and options.automatic and not smoother.large)
         training = Training(smoother, points, sample.used, basis, scoring, groups is None, guard)
         return cls(sample, options, training, search, widths)
 
@@ -106,6 +111,8 @@ class Job:
         options, sample, selection = self.options, self.sample, found.selection
         kernel, family = as_kernel(options.kernel), self.training.smoother.data.family
         settings = Settings(options.basis, int(options.degree), kernel, None, options.criterion or "cv", None)
+        if self.training.scoring.charged:
+            settings = settings._replace(criterion="cv with a charge for flexibility")
         if found.average is not None:
             return self._learnt_model(found, settings)
         window, widths = self._window(selection), self._widths(selection)
@@ -123,6 +130,7 @@ class Job:
         )
         # The search of large data scores a sample of its rows.
         whole = selection is not None and options.criterion == "cv" and not self.training.smoother.large
+        whole = whole and not self.training.scoring.charged
         score = found.selection.score if found.selection and whole and not options.robust else None
         common = window, isinstance(widths, PerResponse), selection is not None, score
         trials = np.ones(len(sample.used.x)) if sample.trials is None else sample.trials[sample.in_use]
@@ -200,7 +208,8 @@ def _guard(sample: Sample, options: Options) -> Guard:
         return TEXTBOOK
     # A span's windows follow the density already.
     evened = ~sample.columns.categorical & (options.span is None)
-    return Guard(Warp.evening(planning.sample(sample.used.x, 2**16), evened), RIDGE, centred=True)
+    x = planning.sample(sample.used.x, _SHAPING_ROWS)
+    return Guard(Warp.evening(x[survey(x, np.ones(len(x))).scored], evened), RIDGE, centred=True)
 
 
 def _is_learnt(options: Options) -> bool:
@@ -209,17 +218,8 @@ def _is_learnt(options: Options) -> bool:
 
 def _search(options: Options, columns: Columns) -> Search:
     """A bandwidth that is given for some columns becomes both bounds for them."""
-    bounds = options.bounds
-    if isinstance(bounds, Mapping):
-        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in bounds.values()):
-            raise ValueError(f"bounds by column name must each be (lower, upper), got {bounds!r}")
-        bounds = [{name: pair[i] for name, pair in bounds.items() if pair[i] is not None} for i in (0, 1)]
-    if isinstance(bounds, tuple | list) and len(bounds) == 2:
-        bounds = [
-            columns.widths_in(end, "bounds", rest) for end, rest in zip(bounds, (0, np.inf), strict=True)
-        ]
     steering = options.matrix, options.shared, options.optimizer, options.max_steps
-    search = checked_search(len(columns.labels), bounds, *steering)
+    search = checked_search(len(columns.labels), columns.bounds_in(options.bounds), *steering)
     if not options.partial:
         return search
     checked_window(columns.widths_in(options.bandwidth, "bandwidth", 1.0), len(columns.labels), 1)

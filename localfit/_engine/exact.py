@@ -67,7 +67,7 @@ class Design:
     scattered: bool = field(default=False, metadata={"static": True})  # its targets are few and far between
     mesh: Mesh | None = field(default=None, metadata={"static": True})
     family: Family | None = field(default=None, metadata={"static": True})  # None for least squares
-    scales: Array = None  # as from `Family.scales`
+    scales: Any = None  # the family's `Scales`
     ridge: Ridge | None = None
     textbook: bool = field(
         default=False, metadata={"static": True}
@@ -105,6 +105,9 @@ class Sums(NamedTuple):
         None  # Σ ℓ y, in place of y's moments, where the targets came with their influence
     )
     mass: Array = None  # for a likelihood, Σ K w · (1, z, y): its moments are weighted by the variance too
+    own: Array = (
+        None  # for each column whose levels have effects: the first moments over the target's level alone
+    )
 
 
 class _Accuracy(NamedTuple):
@@ -160,7 +163,7 @@ def kernel_sums(
     def total(sums: Sums) -> Sums:
         if not shard:
             return sums
-        parts = {name: getattr(sums, name) for name in ("moments", "squares", "estimate", "mass")}
+        parts = {name: getattr(sums, name) for name in ("moments", "squares", "estimate", "mass", "own")}
         return sums._replace(**lax.psum(parts, AXIS))
 
     items = _cut((targets, precision), shape[1])
@@ -221,13 +224,20 @@ def _sweep(
         about = jax.vmap(partial(monomials.about, order=design.degree, unit=design.unit), out_axes=1)
         predictor = about(tile.coefficients, (tile.basis - centre[None]) * design.unit[None])
 
-    def pair(sources: Sources) -> tuple[Array, Array | None, Array | None, Array | None]:
+    def own(sources: Sources, powers: Array, weights: Array) -> Array:
+        if design.ridge is None or design.ridge.level_ridges is None or not len(design.ridge.level_ridges):
+            return None
+        terms = powers[: monomials.count(len(centre), design.degree)]
+        same = (sources.x[:, j, None] == x[None, j] for j in np.flatnonzero(kernel.categorical))
+        return jnp.concatenate([times(terms, jnp.where(each, weights, 0)) for each in same])
+
+    def pair(sources: Sources) -> tuple[Array, ...]:
         weights = kernel.weights(sources.x, x, precision, shift)
         weights = jnp.where(sources.group[:, None] == tile.group[None], 0, weights)
         powers, responses, noisy = features(design, sources, centre, design.degree)
         if tile.influence is not None:
             equivalent = weights * times(powers[: tile.influence.shape[1]].T, tile.influence.T)
-            return times(powers, weights), None, None, times(equivalent.T, sources.y)
+            return times(powers, weights), None, None, None, times(equivalent.T, sources.y)
         if design.family is not None:
             # The information takes the place of XᵀWX, and the score that of XᵀWy.
             z = (sources.basis.T - centre[:, None]) * design.unit[:, None]
@@ -236,16 +246,23 @@ def _sweep(
             scores = times(powers[: len(predictor)], weights * (sources.y - mean))
             moments = jnp.concatenate([times(powers, weights * variance), scores])
             mass = times(jnp.concatenate([powers[: 1 + len(z)], responses[:1]]), weights)
-            return moments, times(noisy, weights**2 * variance) if squares else None, mass, None
+            squared = times(noisy, weights**2 * variance) if squares else None
+            return moments, squared, mass, own(sources, powers, weights * variance), None
         moments = times(jnp.concatenate([powers, responses]), weights)
-        return moments, times(noisy, weights**2) if squares else None, None, None
+        return (
+            moments,
+            times(noisy, weights**2) if squares else None,
+            None,
+            own(sources, powers, weights),
+            None,
+        )
 
     *totals, estimate = sparse_sum(pair, near, tiles)
-    moments, squared, mass = jax.tree.map(jnp.transpose, totals)
+    moments, squared, mass, of_level = jax.tree.map(jnp.transpose, totals)
     origin = jnp.zeros_like(x[:, :1])
     peak = kernel.weights(origin.T, origin, origin, shift)[0]
     centres, peaks = jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x))
-    return Sums(moments, squared, centres, peaks, estimate, mass)
+    return Sums(moments, squared, centres, peaks, estimate, mass, of_level)
 
 
 def _precise(

@@ -170,6 +170,16 @@ class Columns:
             for width, levels, label in zip(each, self.levels, self.labels, strict=True)
         ]
 
+    def bounds_in(self, bounds: Any) -> Any:
+        """(lower, upper) as numbers. Each may name some columns, or else a dict may give some columns a pair."""
+        if isinstance(bounds, Mapping):
+            if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in bounds.values()):
+                raise ValueError(f"bounds by column name must each be (lower, upper), got {bounds!r}")
+            bounds = [{name: pair[i] for name, pair in bounds.items() if pair[i] is not None} for i in (0, 1)]
+        if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
+            return bounds
+        return self.widths_in(bounds[0], "bounds", 0), self.widths_in(bounds[1], "bounds", np.inf)
+
     def with_smoothing(self, widths: np.ndarray) -> np.ndarray:
         """Bandwidths along the last axis, with λ for the categories."""
         widths = np.array(widths)

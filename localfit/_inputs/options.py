@@ -36,10 +36,16 @@ class Options(NamedTuple):
     partial: bool = False  # whether the bandwidth names some columns, and leaves the others to be selected
 
     @property
+    def automatic(self) -> bool:
+        """Whether the way to select the bandwidth was left to us."""
+        return self.span is None and (
+            self.partial or (isinstance(self.bandwidth, str) and self.bandwidth == "auto")
+        )
+
+    @property
     def guarded(self) -> bool:
         """Whether a fit with a fixed basis is the guarded one."""
-        automatic = self.partial or (isinstance(self.bandwidth, str) and self.bandwidth == "auto")
-        return automatic and self.span is None if self.guard is None else bool(self.guard)
+        return self.automatic if self.guard is None else bool(self.guard)
 
     @property
     def criterion(self) -> str | None:

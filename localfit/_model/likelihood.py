@@ -58,7 +58,8 @@ class LikelihoodState(LocalState):
         They reach out from both that estimate and the least-squares one, with the latter's variance.
         """
         smoother, se, status = self.training.smoother, interval.se[:, 0], interval.status[:, 0]
-        loose = (status == Status.SEPARATED) | (smoother.guarded & ((se > _LOOSEST) | (se == 0)))
+        eventless = self.family.variance(self.training.data.y.mean()) == 0
+        loose = (status == Status.SEPARATED) | (smoother.guarded & ((se > _LOOSEST) | eventless))
         if not loose.any():
             return interval
         plain = evaluate_widening(
@@ -68,7 +69,7 @@ class LikelihoodState(LocalState):
         means = np.clip(means, 0, 1 if self.family is Family.BINOMIAL else None)
         critical = (interval.upper - interval.corrected)[loose, 0] / np.where(se > 0, se, np.inf)[loose]
         critical = np.fmax(critical, scipy.special.ndtri((1 + level) / 2))
-        dispersion = max(self.sigma()[0] ** 2, smoother.data.scales[1])
+        dispersion = max(self.sigma()[0] ** 2, 0 if self._binary else smoother.data.scales.event)
         reach = critical**2 * dispersion * plain.variance * smoother.mean_weight
         low, high = map(self.family.link, self.family.score_limits(means, reach[:, None]))
         lower, upper = interval.lower.copy(), interval.upper.copy()

@@ -18,7 +18,7 @@ from .._selection.copies import merge_copies
 from .._selection.criteria import Scoring
 from .._selection.direct import cross_validate
 from .._selection.held_out import with_level_leverage
-from .._selection.survey import survey
+from .._selection.survey import surveyed
 from .._smoother.equivalent import itself, summaries
 from .._smoother.global_fit import global_terms
 from .._smoother.guard import TEXTBOOK, Guard
@@ -179,7 +179,7 @@ class LocalState(Trained):
         def part(smoother: Smoother, window: Window) -> Fit:
             fit = evaluate_widening(smoother, points, window, extra)
             fit.status[thin_windows(smoother, points, window, fit)] = Status.THIN
-            return with_level_leverage(fit, smoother.data, window) if points is self.training.rows else fit
+            return with_level_leverage(fit, smoother.data) if points is self.training.rows else fit
 
         if self.per_response:
             fit = fit_by_response(part, self.training.smoother, self.window)
@@ -196,7 +196,7 @@ class LocalState(Trained):
         if self.score is not None:
             return np.ravel(self.score)
         validation = self.training.validation
-        scoring = validation.scoring._replace(criterion="cv")
+        scoring = validation.scoring._replace(criterion="cv", charged=False)
 
         def score(smoother: Smoother, window: Window) -> np.ndarray:
             return cross_validate(smoother, scoring, validation.rows, window)
@@ -206,9 +206,9 @@ class LocalState(Trained):
         return score(validation.smoother, self.window)
 
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
-        sources = self.training.validation.smoother.data.sources
+        smoother = self.training.validation.smoother
         y = self.training.data.y[self.training.distinct[0]]
-        return y, sources.weight * survey(sources.x, sources.weight).scored
+        return y, smoother.data.sources.weight * surveyed(smoother).scored
 
     def window_of(self, response: int) -> Window:
         return jax.tree.map(lambda array: array[response], self.window) if self.per_response else self.window

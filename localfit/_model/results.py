@@ -293,9 +293,8 @@ class Results:
 
 
 def _warn(status: np.ndarray, noun: str, marks: str, stacklevel: int = 3) -> None:
-    widened, reduced, separated, thin = (
-        (status == code).any(1).sum() for code in list(Status)[Status.WIDENED :]
-    )
+    codes = Status.WIDENED, Status.REDUCED, Status.SEPARATED, Status.THIN
+    widened, reduced, separated, thin = ((status == code).any(1).sum() for code in codes)
     sentences = []
     if widened or reduced:
         sentences.append(

@@ -122,20 +122,15 @@ def guard_notes(smoother: Smoother, columns: Columns) -> tuple[tuple[str, str], 
     """What a guarded fit did, in plain words."""
     if not smoother.guarded:
         return ()
-    categories = [columns.labels[j] for j in np.flatnonzero(columns.categorical)]
-    lines = [("guard", "where rows are few, slopes lean on one fit to all the rows")] * bool(
-        smoother.data.degree
-    )
+    categories, notes = [columns.labels[j] for j in np.flatnonzero(columns.categorical)], []
+    if smoother.data.degree:
+        notes.append("where rows are few, slopes lean on one fit to all the rows")
     if categories:
-        lines.append(
-            ("guard", f"each level of {listed(categories)} has an overall effect, shrunk if it is unclear")
-        )
+        notes.append(f"each level of {listed(categories)} has an overall effect, shrunk if it is unclear")
     if smoother.warp is not None:
         names = listed([columns.labels[j] for j in smoother.warp.columns])
-        lines.append(
-            ("guard", f"windows widen in the thin tails of {names}; the bandwidth is that at the median")
-        )
-    return tuple(lines) or (("guard", "on, with nothing to change in this fit"),)
+        notes.append(f"windows widen in the thin tails of {names}; the bandwidth is that at the median")
+    return tuple(("guard", note) for note in notes or ["on, with nothing to change in this fit"])
 
 
 def _bandwidth(bandwidth: np.ndarray, columns: Columns) -> str:

@@ -20,12 +20,17 @@ from .held_out import HeldOut, held_out
 CRITERIA = ("cv", "gcv", "aicc")
 SELECTORS = (*CRITERIA, "plugin")
 
+_CHARGE = 10.0
+"""The charged score is cv · exp(this / √n · edf / n). Leave-one-out is unbiased but noisy, so in a small sample its
+minimum often lies at a fit that is far too flexible. Of 5 to 20, this did best on real tables."""
+
 
 class Scoring(NamedTuple):
     """Which criterion, and for "cv" which rows are left out together (None: each by itself)."""
 
     criterion: str
     groups: Array | None
+    charged: bool = False  # whether "cv" is multiplied by a charge for the degrees of freedom
 
 
 @jax.tree_util.register_dataclass
@@ -37,12 +42,13 @@ class Criterion:
     rows: Array
     weight: Array  # of all those rows
     norm: Array  # (k,) ‖y‖², in the design's units; for a likelihood, the deviance of a constant
+    charge: Array | None = None  # on "cv", in the log score, for each degree of freedom
 
     def errors(self, totals: Array) -> Array:
         """Each response's sum of squared residuals, with the criterion's charge for flexibility."""
         xp, total = namespace(self, totals), totals[:-1]
         if self.name == "cv":
-            return total
+            return total if self.charge is None else total * xp.exp(self.charge * totals[-1])
         share = totals[-1] / self.rows
         # Both charges grow without bound as the fit comes to interpolate; the floor keeps an exact zero from
         # cancelling them there.
@@ -71,6 +77,7 @@ def criterion_of(smoother: Smoother, name: str, y: Array, weight: Array) -> Crit
         squares = xp.where(weight[:, None] > 0, y, 0) ** 2
     else:
         squares = family.deviance(y, family.link(weight @ y / weight.sum())[None])
+        squares = xp.maximum(squares, np.finfo(y.dtype).tiny ** 0.5)  # A constant y has none to divide by.
     norm = xp.where(smoother.valid, (weight[:, None] * squares).sum(0), xp.nan)
     return Criterion(name, (weight > 0).sum(dtype=y.dtype), weight.sum(), norm)
 
@@ -87,6 +94,15 @@ def totals(y: Array, weight: Array, fit: Fit, *, miss: Array = 1.0) -> Array:
     return xp.concatenate([(weight[:, None] * residuals**2).sum(0), trace[None]])
 
 
+def _trace(weight: Array, good: Array, fit: Fit, criterion: Criterion) -> Array:
+    """The degrees of freedom for a charge, (1,), from fits that left their own rows out."""
+    xp = namespace(weight, fit)
+    if criterion.charge is None:
+        return xp.zeros(1, weight.dtype)
+    odds = weight * xp.clip(xp.where(good, fit.leverage, 0), 0, 1 / np.finfo(weight.dtype).eps)
+    return (odds / (1 + odds)).sum()[None]
+
+
 def deviances(family: Family, y: Array, weight: Array, fit: Fit, criterion: Criterion) -> Array:
     """As `totals`, for a likelihood. A window that fails counts ten times a constant's mean deviance."""
     xp = namespace(y, weight, fit, criterion)
@@ -95,7 +111,8 @@ def deviances(family: Family, y: Array, weight: Array, fit: Fit, criterion: Crit
     total = (
         weight[:, None] * xp.where(good[:, None], deviance, 10 * criterion.norm[None] / criterion.weight)
     ).sum(0)
-    return xp.concatenate([xp.maximum(total, 0), 0 * total])
+    variance = family.moments(xp.where(good[:, None], fit.estimate, 0))[1][:, 0]
+    return xp.concatenate([xp.maximum(total, 0), _trace(weight * variance, good, fit, criterion)])
 
 
 def without_own_rows(fit: Fit, y: Array, weight: Array, criterion: str, most: float) -> Fit:
@@ -130,9 +147,13 @@ class Problem:
         return self.summed((care or Care())(self.fit, window, context=self), self.weight)
 
     def summed(self, fit: Fit, weight: Array) -> Array:
-        if self.design.family is None:
-            return totals(self.y, weight, fit)
-        return deviances(self.design.family, self.y, weight, fit, self.criterion)
+        if self.design.family is not None:
+            return deviances(self.design.family, self.y, weight, fit, self.criterion)
+        summed = totals(self.y, weight, fit)
+        if self.criterion.charge is None:
+            return summed
+        trace = _trace(weight, fit.status == Status.OK.value, fit, self.criterion)
+        return namespace(summed).concatenate([summed[:-1], trace])
 
     def measure(self, window: Window, *, careful: bool) -> tuple[Array, Array]:
         """The `totals`, and which fits still need the careful pass."""
@@ -145,7 +166,7 @@ class Problem:
             window = window if traced(window) else window.for_each(len(self.y))
             fit, unsure = fit_targets(self.design, self.targets, window, extra=None, careful=careful)
             if self.held_out is not None:
-                fit = self.held_out.applied(fetch(fit), window, self.design.kernel.categorical)
+                fit = self.held_out.applied(fetch(fit))
             return fit, unsure
         near = read(fit_nodes(self.spread, window, self.tolerance), Points(*self.targets[:2]))
         near = without_own_rows(near, self.y, self.weight, self.criterion.name, 0.2)
@@ -168,6 +189,14 @@ def root_ratio(numerator: Array, denominator: Array) -> Array:
     return xp.where(zero, 0, xp.sqrt(xp.where(zero, 1, numerator) / xp.where(zero, 1, denominator)))
 
 
+def _charge(design: Design, rows: Array) -> Array:
+    """For each degree of freedom. Where events are rare, it is their number that makes the sample small."""
+    size = rows
+    if design.family is not None:
+        size = np.clip(rows * design.family.moments(design.scales.overall)[1] / design.scales.event, 1, rows)
+    return _CHARGE / np.sqrt(size) / rows
+
+
 def pose(smoother: Smoother, scoring: Scoring, scored: Array | None = None) -> Problem:
     """The problem of scoring this smoother, on all its rows or on those `scored` (in the design's order)."""
     design, xp = smoother.design, namespace(smoother, scored)
@@ -178,6 +207,8 @@ def pose(smoother: Smoother, scoring: Scoring, scored: Array | None = None) -> P
     group = sources.group if scoring.criterion == "cv" else np.full(len(weight), -1, np.int32)
     targets = Targets(sources.x, sources.basis, group, weight > 0)
     criterion = criterion_of(smoother, scoring.criterion, design.observed, weight)
+    if scoring.charged:
+        criterion = replace(criterion, charge=_charge(design, criterion.rows))
     changes = held_out(smoother.data, smoother.layout.index, scoring.groups, scoring.criterion == "cv")
     problem = Problem(design, targets, sources.y, weight, criterion, held_out=changes)
     if smoother.plan is None or scoring.groups is not None:

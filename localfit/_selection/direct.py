@@ -20,7 +20,7 @@ from .held_out import with_level_leverage
 from .parts import LEAST_SCORED, exactly, score_large
 from .scan import compass_search
 from .space import Search, Selection, box_of
-from .survey import survey
+from .survey import surveyed
 from .thinned import ThinnedScan
 
 _LONGEST_STEP = 0.3
@@ -31,8 +31,7 @@ class Scorer:
     """The score of any window, over the rows that are not isolated. `rows` are the smoother's, in user's units."""
 
     def __init__(self, smoother: Smoother, scoring: Scoring, rows: Points, most: int | None = None) -> None:
-        sources = smoother.data.sources
-        self.smoother, self.scoring, self.scored = smoother, scoring, survey(sources.x, sources.weight).scored
+        self.smoother, self.scoring, self.scored = smoother, scoring, surveyed(smoother).scored
         self.chosen = sample(np.flatnonzero(self.scored), most or len(self.scored))
         self.x, self.points = rows.x, rows.take(self.chosen)
 
@@ -54,7 +53,7 @@ class Scorer:
         """From the fits with every row in."""
         smoother, name, family = self.smoother, self.scoring.criterion, self.smoother.data.family
         y, weight = smoother.data.observed[self.chosen], smoother.data.sources.weight[self.chosen]
-        fit = with_level_leverage(evaluate(smoother, self.points, window), smoother.data, window, self.chosen)
+        fit = with_level_leverage(evaluate(smoother, self.points, window), smoother.data, self.chosen)
         criterion = criterion_of(smoother, name, y, weight)
         if family is None:
             fit = fit._replace(estimate=(fit.estimate - smoother.level) / smoother.spread)
@@ -75,10 +74,7 @@ class Scorer:
 def cross_validate(smoother: Smoother, scoring: Scoring, rows: Points, window: Window) -> np.ndarray:
     """The score over all the rows that are not isolated."""
     if smoother.large and window.span is None and smoother.data.family is None:
-        sources = smoother.data.sources
-        return score_large(
-            smoother, scoring, survey(sources.x, sources.weight).scored, window.astype(smoother.dtype)
-        )
+        return score_large(smoother, scoring, surveyed(smoother).scored, window.astype(smoother.dtype))
     return Scorer(smoother, scoring, rows)(window)
 
 
@@ -116,8 +112,7 @@ def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) 
 
 def select_likelihood(smoother: Smoother, scoring: Scoring, rows: Points, search: Search) -> Selection:
     """Each exact score would take Newton's method at every row, so the steps from the scan's best are a lattice's."""
-    scorer, sources = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED), smoother.data.sources
-    scales = survey(sources.x, sources.weight)
+    scorer, scales = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED), surveyed(smoother)
     box, score = box_of(scales, search.bounds), cache(lambda *widths: scorer(Window(1 / np.array(widths))))
 
     def bandwidth(point: np.ndarray) -> np.ndarray:

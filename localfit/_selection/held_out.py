@@ -7,8 +7,7 @@ import numpy as np
 from .._engine.exact import Design
 from .._smoother.global_fit import global_terms, level_codes, working
 from .._smoother.target import Fit
-from .._staging import Array, namespace
-from .._window import Window
+from .._staging import Array
 
 
 class HeldOut(NamedTuple):
@@ -16,34 +15,22 @@ class HeldOut(NamedTuple):
 
     coefficients: Array  # (M, terms, k)
     effects: Array  # (M, columns of categories, k) of the row's own levels
-    log_odds: Array  # (M, columns of categories) of the other levels' weight against what is left of its own
     leverage: Array  # (M, columns of categories, k) the share in its own level's effect of a row of weight 1
     offset: Array  # (M, k) what the engine's estimate lacks, on the scale of the design's y
 
-    def applied(self, fit: Fit, window: Window, categorical: np.ndarray) -> Fit:
+    def applied(self, fit: Fit) -> Fit:
         """The fit with these changes, each as far as the local fit does not make up for it."""
         estimate = fit.estimate + self.offset + (fit.reliance[:, :, None] * self.coefficients).sum(1)
-        if categorical.any():
-            estimate += (self.borrowed(window, categorical) * self.effects).sum(1)
+        if fit.borrowed is not None:
+            estimate += (fit.borrowed[:, :, None] * self.effects).sum(1)
         return fit._replace(estimate=estimate)
 
-    def borrowed(self, window: Window, categorical: np.ndarray) -> Array:
-        """About the share of each window that other levels fill. A level's effect counts by that share."""
-        precision = window.precision.reshape(-1, len(categorical))[:, np.flatnonzero(categorical)]
-        return (1 + namespace(self, window).tanh((self.log_odds - precision**2 / 2) / 2))[:, :, None] / 2
 
-
-_CERTAIN = 1e30
-"""The log odds where none of a level is left. Its windows then fill with other levels, however little those weigh."""
-
-
-def with_level_leverage(fit: Fit, design: Design, window: Window, rows: Array = slice(None)) -> Fit:
+def with_level_leverage(fit: Fit, design: Design, rows: Array = slice(None)) -> Fit:
     """A fit at these rows of the design, with what the effects of their levels add to its leverage and variance."""
-    if not design.kernel.categories:
+    if fit.borrowed is None or (changes := held_out(design, np.arange(len(design.sources.x))[rows])) is None:
         return fit
-    if (changes := held_out(design, np.arange(len(design.sources.x))[rows])) is None:
-        return fit
-    more = (changes.borrowed(window, design.kernel.categorical) * changes.leverage).sum(1).mean(1)
+    more = (fit.borrowed[:, :, None] * changes.leverage).sum(1).mean(1)
     return fit._replace(
         leverage=fit.leverage + more, variance=None if fit.variance is None else fit.variance + more
     )
@@ -73,7 +60,6 @@ def held_out(design: Design, rows: np.ndarray, groups: Array = None, leaving: bo
 
     codes = level_codes(design, sources.x)
     effects, leverage = np.zeros((2, len(rows), codes.shape[1], scores.shape[1]))
-    log_odds = np.zeros(effects.shape[:2])
     for j, (column, shrinking) in enumerate(zip(codes.T, ridge.level_ridges, strict=True)):
         # A cell is the rows of one level that leave together.
         cells = np.unique(labels * (column.max() + 1) + column[gone], return_inverse=True)[1]
@@ -83,9 +69,7 @@ def held_out(design: Design, rows: np.ndarray, groups: Array = None, leaving: bo
         left = np.maximum(whole - np.bincount(cells, information[gone, 0])[cell], 0)
         effects[:, j] = -totals[cell] / (left[:, None] + shrinking)
         leverage[:, j] = 1 / (whole[:, None] + shrinking)
-        others, own = np.log(np.maximum([information.sum() - whole, left], np.finfo(float).tiny))
-        log_odds[:, j] = np.where(left > 0, others - own, _CERTAIN)
-    parts = changes[labels[places]], effects, log_odds, leverage, offset
+    parts = changes[labels[places]], effects, leverage, offset
     return HeldOut._make(part.astype(sources.x.dtype) for part in parts)
 
 

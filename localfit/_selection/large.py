@@ -39,7 +39,7 @@ from .parts import (
 )
 from .scan import compass_search, gaussian_ratio, look_closer
 from .space import Search, Selection, box_of, report, window_at, with_shears
-from .survey import survey, without_remote
+from .survey import surveyed, without_remote
 from .thinned import ThinnedScan
 
 Parts = list[OnLattice | Problem]
@@ -79,7 +79,7 @@ class _Run:
     def __init__(self, smoother: Smoother, scoring: Scoring, search: Search) -> None:
         self.smoother, self.scoring, self.search, self.bulk = smoother, scoring, search, smoother.bulk
         sources = smoother.data.sources
-        self.scales, self.kernel = survey(sources.x, sources.weight), smoother.data.kernel
+        self.scales, self.kernel = surveyed(smoother), smoother.data.kernel
         self.width, self.box = self.scales.width, box_of(self.scales, search.bounds)
         self.gridded = (
             scoring.groups is None

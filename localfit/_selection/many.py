@@ -12,7 +12,7 @@ from .criteria import Problem, Scoring, pose
 from .scan import Effort, effort_for
 from .search import select, select_posed
 from .space import Search, Selection
-from .survey import Survey, survey
+from .survey import Survey, surveyed
 
 
 def select_many(jobs: list[tuple[Smoother, Scoring, Search]], mesh: Mesh | None) -> list[Selection]:
@@ -32,7 +32,7 @@ def select_many(jobs: list[tuple[Smoother, Scoring, Search]], mesh: Mesh | None)
 def _member(
     smoother: Smoother, scoring: Scoring, search: Search, size: int
 ) -> tuple[Problem, Survey, Search]:
-    scales = survey(smoother.data.sources.x, smoother.data.sources.weight)
+    scales = surveyed(smoother)
     problem = pose(smoother, scoring, smoother.layout.arrange(scales.scored))
     rows = {name: getattr(problem, name) for name in ("targets", "y", "weight", "held_out")}
     problem = replace(problem, design=trimmed(problem.design, size), **jax.tree.map(lambda a: a[:size], rows))

@@ -138,7 +138,7 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
         fit = fit_hybrid(
             smoother.condensed, Points(sources.x, sources.basis), scored, window, None, passing=False
         )
-        fit = with_level_leverage(fit, smoother.data, window)
+        fit = with_level_leverage(fit, smoother.data)
         fit = without_own_rows(fit, sources.y, weight, criterion.name, 0.2)
         scored = scored & (fit.status != Status.OK.value)
         total = totals(sources.y, np.where(scored, 0, weight), fit)

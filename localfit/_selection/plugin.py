@@ -19,7 +19,7 @@ from .._window import Window
 from .criteria import criterion_of
 from .scan import gaussian_ratio
 from .space import Search, Selection, box_of
-from .survey import survey
+from .survey import surveyed
 
 _CLEAR = 2.5
 """How many times its noise's mean square a change must have beyond that noise."""
@@ -45,7 +45,7 @@ class _Reading(NamedTuple):
 def select_plugin(smoother: Smoother, search: Search) -> Selection:
     """For one response. The score is the RSE that a new observation would have, by the asymptotic MISE."""
     x, y, weight = smoother.data.sources.x, smoother.data.observed, smoother.data.sources.weight
-    scales, (rows, columns) = survey(x, weight), x.shape
+    scales, (rows, columns) = surveyed(smoother), x.shape
     box, ratio = box_of(scales, search.bounds), gaussian_ratio(smoother.data.kernel, columns)
     # The first window holds a few rows for each term.
     point = np.full(columns, ratio + np.log(4 * (columns + 1) / min(rows, _SMALL)) / columns - np.log(2.5))

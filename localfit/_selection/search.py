@@ -21,7 +21,7 @@ from .objective import careful_loss, loss_and_gradient
 from .plugin import select_plugin
 from .scan import Effort, Scan, effort_for, scan, starts
 from .space import Search, Selection, box_of, report, window_at, with_shears
-from .survey import Survey, survey
+from .survey import Survey, surveyed
 
 
 def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
@@ -33,7 +33,7 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
             return method(smoother, search=search)
         return _per_response(lambda part, _: method(part, search=search), smoother, None)
 
-    scales = survey(sources.x, sources.weight)
+    scales = surveyed(smoother)
     scored = smoother.layout.arrange(scales.scored)
     problem, effort = pose(smoother, scoring, scored), effort_for(len(sources.x))
     if not separate:

@@ -7,6 +7,7 @@ import scipy
 
 from .._engine.lattice import within
 from .._engine.planning import sample
+from .._smoother.smoother import Smoother
 from .._staging import Array, detach, namespace, traced
 
 _SAMPLE = 1024
@@ -37,6 +38,14 @@ def survey(x: Array, weight: Array) -> Survey:
     if not traced(x, weight) and len(x) > 8 * _SAMPLE:
         return _survey_many(x, weight)
     return _survey(x, weight)
+
+
+def surveyed(smoother: Smoother) -> Survey:
+    """Survey a smoother's rows. A warp draws an isolated row in, but its basis is as far off as before."""
+    x, weight = smoother.data.sources.x, smoother.data.sources.weight
+    if smoother.warped_rows is not None:
+        weight = weight * survey(smoother.warped_rows[0].x, weight).scored
+    return survey(x, weight)
 
 
 def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.ndarray:

@@ -43,6 +43,9 @@ _TILT = 1e-3
 _MARGIN = 0.01
 """A gain in the loss that sampling seldom explains. A smaller one would cost needless descents on smooth data."""
 
+_SOLO_DEPTHS = 0.55, 0.7
+"""How far each column is also narrowed alone, as a share of the way in logs from its width to its gaps."""
+
 _NOISY, _WILD = 0.3, 10.0
 """Leverages at which a fit is shrunk halfway to another: to look for structure, and only to tame extrapolation."""
 
@@ -92,7 +95,7 @@ class ThinnedScan:
         points = scan_points(smoother.data.kernel, free, box, effort_for(rows), rows, 1.0)[0]
         # Among many columns few points narrow one alone, yet no other window sees fine structure in it.
         depths = np.diag(np.log(gap / scales.width))
-        points = np.concatenate([points, *(box.clip(points[0] + share * depths) for share in (0.55, 0.7))])
+        points = np.concatenate([points, *(box.clip(points[0] + share * depths) for share in _SOLO_DEPTHS)])
         return cls(
             smoother, scoring, scales.scored, lambda point, _: window_at(point, scales.width), points, box
         )

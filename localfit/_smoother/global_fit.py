@@ -91,7 +91,7 @@ def fit_global(design: Design, y: np.ndarray, codes: np.ndarray) -> GlobalFit:
         for j, member in enumerate(members):
             residuals, variance = working(family, y, eta)
             information = member @ (weight * variance)
-            freedom = np.maximum(1 - spent.sum(0) / np.count_nonzero(weight), 1e-3)
+            freedom = np.maximum(np.count_nonzero(weight) - spent.sum(0), 1) / np.count_nonzero(weight)
             noise = (weight * residuals**2).sum(0) / (np.sum((weight > 0) * variance) * freedom)
             shrunk, ridges[j] = _shrunk(
                 information * effects[j] + member @ (weight * residuals), information, noise
@@ -118,12 +118,13 @@ def _shrunk(totals: np.ndarray, information: np.ndarray, noise: np.ndarray) -> t
     totals = totals - information * totals.sum(0) / whole
     excess = (totals**2 / (information + tiny)).sum(0) - (np.count_nonzero(information) - 1) * noise
     ridge = (noise + tiny) * (whole - (information**2).sum(0) / whole) / np.maximum(excess, tiny)
+    # The ends stand for no shrinkage and for no effects, and keep every later division finite.
     ridge = np.clip(ridge, 1e-9 * whole, 1e9 * whole)
     return totals / (information + ridge), ridge
 
 
 def _inverse(gram: np.ndarray) -> np.ndarray:
-    """A generalised inverse, for which terms that repeat others do not count."""
+    """A generalised inverse, for which terms that repeat others to within rounding do not count."""
     sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
     scale = np.outer(sizes, sizes)
     return np.linalg.pinv(gram / scale, 1e-11, hermitian=True) / scale

@@ -58,14 +58,16 @@ def with_guard(
     if guard.ridge is None:
         return design, None
     numeric = ~np.broadcast_to(design.kernel.categorical, x.shape[1])
-    x = sources.basis if identity else sources.x if guard.active_warp is None else x
+    if identity or guard.active_warp is None:  # The design then holds x already, in working units.
+        x = sources.basis if identity else sources.x
     ridge = _cast(Ridge.of(guard.ridge, x, sources.basis, sources.weight, numeric), dtype)
     design = replace(design, ridge=ridge)
     if not guard.centred:
         return design, None
 
     # A textbook likelihood is penalised only where it has no maximum, so its levels get no effects.
-    whole = fit_global(design, y, level_codes(design, sources.x)[:, : 0 if design.textbook else None])
+    codes = np.zeros((len(y), 0), int) if design.textbook else level_codes(design, sources.x)
+    whole = fit_global(design, y, codes)
     ridge = ridge._replace(
         # A constant function keeps no ridge, so that a target which departs from that constant is marked.
         varying=design.limits[1] > design.limits[0],

@@ -53,7 +53,7 @@ def fit_likelihood(
     The steps are not differentiated. One more step from the maximum has the derivatives of the maximum.
     """
     terms = monomials.count(targets.basis.shape[1], design.degree)
-    overall = lax.stop_gradient(design.scales[2])
+    overall = lax.stop_gradient(design.scales.overall)
     flat = jnp.eye(1, terms, dtype=targets.x.dtype) * overall + 0 * lax.stop_gradient(targets.x[:, :1])
 
     def step(

@@ -89,6 +89,12 @@ class Smoother:
         return replace(self, data=data, global_fit=None)
 
     @cached_property
+    def equal_noise(self) -> "Smoother":
+        """The least-squares fit whose variance is Σℓᵢ², as if every row were as noisy whatever its weight."""
+        plain, weight = self if self.data.family is None else self.least_squares, self.data.sources.weight
+        return plain if weight.min() == 1 else replace(plain, data=plain.data.with_sources(noise=weight))
+
+    @cached_property
     def bulk(self) -> Bulk:
         """The rows, with what has been worked out about them."""
         bulk = Bulk(self.data, self.engine.tolerance, forced=self.engine.method == "lattice")
@@ -171,7 +177,7 @@ def prepare(
         sources, kernel, column_range(detach(basis)), degree, polynomial, mesh=engine.mesh, family=family
     )
     if family is not None:
-        data = replace(data, scales=family.scales(y[:, 0], weights).astype(dtype))
+        data = replace(data, scales=jax.tree.map(dtype.type, family.scales(y[:, 0], weights)))
     data, whole = with_guard(data, guard, given.x, origin.x[0], y)
     own = None if warp is None else (given, Points(x, basis))
     smoother = Smoother(data, origin, level, spread, valid, window, plan, engine, warp, whole, own)

@@ -76,6 +76,9 @@ class Fit(NamedTuple):
     gradient: Array | None = None  # (M, d, k)
     on_lattice: Array = None  # whether the lattice served this target, where it might have
     reliance: Array = None  # (M, terms) the estimate's derivative in the global model's coefficients
+    borrowed: Array = (
+        None  # (M, columns of categories) its derivative in the effect of the target's own level
+    )
 
     def take(self, index: Array) -> "Fit":
         """At some of the targets, given by their places or by marks."""
@@ -134,6 +137,8 @@ def solve_target(
         fit = fit._replace(leverage=fit.leverage + dot(noise, terms), reliance=reliance)
         if fit.variance is not None:
             fit = fit._replace(variance=fit.variance + dot(noise, 2 * terms - reliance))
+    if sums.own is not None:
+        fit = fit._replace(borrowed=1 - dot(sums.own.reshape(-1, len(row)), influence[None]))
     if extra == "coefficients":
         scaled = monomials.recentre(jax.vmap(factor.solve, 1, 1)(responses), z, degree)
         return fit._replace(coefficients=scaled * monomials.evaluate(unit, degree)[:, None])

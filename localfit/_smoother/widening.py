@@ -12,7 +12,7 @@ from .target import Fit, Points, Status
 _FACTORS = 0.5 ** np.arange(100)
 
 _NOISIEST = 9.0
-"""The variance of a textbook estimate, over that of one observation, beyond which it is marked."""
+"""The variance of a textbook estimate, over that of an observation in its window, beyond which it is marked."""
 
 _FARTHEST = 1e9
 """The leverage beyond which a guarded estimate is marked. No row then lies within about six bandwidths."""
@@ -40,7 +40,7 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
 
     def steady(_: np.ndarray, trial: Fit, widest: Fit) -> np.ndarray:
         most = np.maximum(1 / smoother.mean_weight, 4 * widest.variance)
-        return _clear(smoother, trial) & (trial.variance <= most)
+        return _resolved(smoother, trial) & (trial.variance <= most)
 
     for index, factor, found in widened(
         smoother, points, window, np.flatnonzero(failed), terms, _FACTORS, steady
@@ -54,29 +54,27 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
 
 def doubtful(smoother: Smoother, fit: Fit) -> np.ndarray:
     """The targets whose leverage is high enough for their windows to be thin."""
-    design, least = smoother.data, _FARTHEST if smoother.guarded else _NOISIEST
+    design, least = smoother.data, _FARTHEST / smoother.mean_weight if smoother.guarded else _NOISIEST
     # On the link's scale, a leverage is smaller by at most the greatest variance of y.
     most = 1 if design.family is None else design.family.variance(design.sources.y.max(initial=0.5) / 2) * 2
-    return np.flatnonzero((fit.status == Status.OK) & (fit.leverage > least / (smoother.mean_weight * most)))
+    return np.flatnonzero((fit.status == Status.OK) & (fit.leverage > least / most))
 
 
 def thin_windows(smoother: Smoother, points: Points, window: Window, fit: Fit) -> np.ndarray:
     """The targets to mark `THIN`. That depends on X alone, so a likelihood's are judged as by least squares.
 
-    An estimate's variance is at most its leverage, and so is computed for few targets.
+    Σℓᵢ² is at most the leverage, and so is computed for few targets.
     """
     index = doubtful(smoother, fit)
     if smoother.guarded or not len(index):
         return index
-    trial = _probe(
-        smoother if smoother.data.family is None else smoother.least_squares, points, window, index, 1
-    )
-    return index[(trial.variance * smoother.mean_weight > _NOISIEST) | ~_clear(smoother, trial)]
+    trial, weight = _probe(smoother.equal_noise, points, window, index, 1), smoother.data.sources.weight
+    return index[(trial.variance > _NOISIEST) | ~_resolved(smoother, trial, weight[weight > 0].min())]
 
 
-def _clear(smoother: Smoother, fit: Fit) -> np.ndarray:
+def _resolved(smoother: Smoother, fit: Fit, noise: float = 1.0) -> np.ndarray:
     """A variance far below the leverage is rounding noise: the sums of K² have lost the rows that decide."""
-    return fit.variance >= 10 * np.finfo(smoother.dtype).eps ** 0.5 * fit.leverage
+    return fit.variance >= 10 * np.finfo(smoother.dtype).eps ** 0.5 * noise * fit.leverage
 
 
 def widened(

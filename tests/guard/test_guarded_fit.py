@@ -66,10 +66,14 @@ def test_a_scored_row_is_left_out_of_the_global_model_too(groups):
 def test_the_default_is_guarded_and_its_bandwidth_gives_the_same_fit_again():
     model = lf.fit(X, Y)
     assert_allclose(lf.fit(X, Y, model.bandwidth, guard=True).predict(Q), model.predict(Q), rtol=1e-12)
-    assert_array_equal(lf.fit(X, Y, "cv", guard=True).bandwidth, model.bandwidth)
+    assert model.selection.score == pytest.approx(
+        model.cv_error * np.exp(5 * model.edf / len(X) ** 1.5), rel=0.02
+    )
+    plain = lf.fit(X, Y, "cv", guard=True)
+    assert plain.edf > model.edf
     assert_array_equal(lf.fit(X, Y, guard=False).bandwidth, lf.fit(X, Y, "cv").bandwidth)
     for factor in [1.2, 1], [1, 1.2], [0.8, 1], [1, 0.8]:
-        assert model.cv_error < lf.fit(X, Y, model.bandwidth * factor, guard=True).cv_error
+        assert plain.cv_error < lf.fit(X, Y, plain.bandwidth * factor, guard=True).cv_error
     assert "slopes lean on one fit to all the rows" in repr(model)
     assert "thin tails of x1;" in repr(model)
     assert "guard" not in repr(lf.fit(X, Y, H))
@@ -155,13 +159,14 @@ def test_columns_that_a_dict_leaves_out_are_selected():
         model = lf.fit(frame, Y, {"b": width})
         assert model.bandwidth[1] == width
         assert "guard" in repr(model)
-        for factor in 0.8, 1.25:
-            assert (
-                model.cv_error <= lf.fit(frame, Y, model.bandwidth * [factor, 1], guard=True).cv_error + 1e-6
-            )
+        assert model.selection.score <= 1.000001 * min(
+            lf.fit(frame, Y, {"b": width}, bounds={"a": (h, h)}).selection.score
+            for h in model.bandwidth[0] * np.array([0.8, 1.25])
+        )
     assert "guard" not in repr(lf.fit(frame, Y, {"a": 1, "b": 0.3}))
     for bounds in ({"b": 0.4}, None), {"b": (0.4, None)}:
-        assert lf.fit(frame, Y, bounds=bounds).bandwidth[1] == pytest.approx(0.4)
+        for select in lf.fit, lf.select_bandwidth:
+            assert float(select(frame, Y, bounds=bounds).bandwidth[1]) == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize(

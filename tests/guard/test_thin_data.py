@@ -130,3 +130,51 @@ def test_a_level_that_is_left_out_whole_does_not_help_to_predict_itself(smoothin
     y = generator.normal(size=40)[codes] + generator.normal(0, 0.1, 400)
     model = lf.fit(frame, y, {"x": np.inf, "g": smoothing}, guard=True, groups=codes)
     assert float(dict(model.summary().lines)["held-out RMSE"]) == pytest.approx(y.std(), rel=0.05)
+
+
+def test_the_score_is_that_of_refits_when_thin_levels_share_narrow_windows():
+    generator, codes = np.random.default_rng(0), np.arange(120) % 40
+    frame = pd.DataFrame({"x": generator.uniform(size=120), "g": pd.Categorical(codes)})
+    y = np.sin(6 * frame.x.to_numpy()) + generator.normal(size=40)[codes] + generator.normal(0, 0.3, 120)
+    model = lf.fit(frame, y)
+    refits = (lf.fit(frame, y, model.bandwidth, guard=True, weights=rest) for rest in 1 - np.eye(120))
+    errors = y - [quietly(refit.predict, frame[i : i + 1])[0] for i, refit in enumerate(refits)]
+    assert float(dict(model.summary().lines)["held-out RMSE"]) == pytest.approx(
+        np.mean(errors**2) ** 0.5, rel=0.1
+    )
+    assert model.edf < 75
+
+
+@pytest.mark.parametrize("stray", [5, 30, -30, 1e6])
+def test_a_stray_row_that_the_warp_could_draw_in_does_not_spoil_the_rest(stray):
+    generator = np.random.default_rng(0)
+    x = generator.uniform(size=200)
+    y = np.sin(6 * x) + generator.normal(0, 0.2, 200)
+    assert np.mean((lf.fit(np.r_[stray, x[1:]], y).predict(x) - np.sin(6 * x)) ** 2) < 0.003
+
+
+@pytest.mark.parametrize(("family", "value"), [("poisson", 0), ("binomial", 0), ("binomial", 1)])
+def test_no_events_at_all_leave_an_interval_of_a_few_events(family, value):
+    limits = lf.fit(np.linspace(0, 1, 200), np.full(200, value), family=family).interval(0.5)
+    assert limits.lower <= limits.estimate <= limits.upper
+    assert 3 / 200 < limits.upper - limits.lower < 12 / 200
+
+
+def test_one_light_row_does_not_set_the_penalty():
+    x = np.linspace(0, 10, 100)
+    models = (
+        lf.fit(x, x > 5, 3, family="binomial", guard=True, weights=np.r_[w, [1] * 99]) for w in (1, 1e-3)
+    )
+    assert_allclose(*(model.predict(4, link=True) for model in models), rtol=0.02)
+
+
+def test_light_rows_are_not_taken_for_thin_ones():
+    x, y = reference.sample(0, 200, 1)
+    assert not lf.fit(x, y, 0.05, weights=np.where(x[:, 0] < 0.5, 1, 1e-3)).status().any()
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_few_events_that_lie_together_by_chance_make_no_spike(family):
+    for generator in map(np.random.default_rng, range(10)):
+        x, y = generator.uniform(size=200), generator.permutation(200) < 6
+        assert lf.fit(x, y, family=family).fitted.max() < 0.25

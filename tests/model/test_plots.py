@@ -51,7 +51,7 @@ def test_a_surface_is_blank_far_from_the_data():
 
 
 def test_the_score_is_drawn_with_the_path_of_its_search():
-    model = lf.fit(D.a, D.y)
+    model = lf.fit(D.a, D.y, "cv", guard=True)
     curve, path, end = model.plot_selection().lines
     assert_allclose(curve.get_ydata()[3], lf.fit(D.a, D.y, curve.get_xdata()[3], guard=True).cv_error)
     assert_allclose(path.get_xydata(), np.column_stack([model.selection.path, model.selection.path_scores]))

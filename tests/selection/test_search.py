@@ -47,7 +47,7 @@ def test_a_small_noisy_sine_gets_its_global_minimum(seed):
     assert model.bandwidth > 0
     assert model.cv_error <= 1.005 * grid_best(x, y, 300)
     guarded = min(lf.fit(x, y, h, guard=True).cv_error for h in np.geomspace(0.004, 1, 25))
-    assert lf.fit(x, y).cv_error <= 1.005 * guarded
+    assert lf.fit(x, y, "cv", guard=True).cv_error <= 1.005 * guarded
 
 
 @pytest.mark.parametrize(
