@@ -18,6 +18,10 @@ from ._warp import Warp
 from ._window import Window
 
 
+_WIDEST = 100.0
+"""In standard deviations. A window far out in a warped tail counts as no wider, which keeps float32 in range."""
+
+
 class Ridge(NamedTuple):
     """The penalty for one data set. Global polynomials are in (Φ − mean) / deviation."""
 
@@ -25,39 +29,45 @@ class Ridge(NamedTuple):
     row: Array  # the mean weight of a row
     mean: Array  # (q,) of Φ
     deviation: Array
-    widths: Array  # (d,) the standard deviation of each column of X
+    widths: Array  # (d,) the standard deviation of each of the kernel's coordinates
+    ratios: Array  # (d,) that over the standard deviation of the column of X, which is 1 unless it is warped
     varying: Array  # (q,) 1, or 0 for a basis function that is not to be penalised
-    shares: Array = (
-        None  # (q, d) how far each column's bandwidth stands for each basis function's, unless Φ is X
-    )
+    shares: Array = None  # (q, d) the part of each column in a basis function's bandwidth, unless Φ is X
     warp: Warp | None = None  # of the kernel's coordinates
     prior: Array = None  # (terms, k) the global model, unless it has been taken from y
     covariance: Array = None  # (terms, terms) of the global model's coefficients, if it was fitted
     level_ridges: Array = None  # (columns of categories, k) what shrinks their effects in that model
 
     @classmethod
-    def of(cls, strength: Array, x: Array, basis: Array, weight: Array, numeric: np.ndarray) -> "Ridge":
-        """For these rows. A basis function that is one of the `numeric` columns has that column's bandwidth."""
+    def of(
+        cls, strength: Array, x: Array, u: Array, basis: Array, weight: Array, numeric: np.ndarray
+    ) -> "Ridge":
+        """For rows with the kernel's coordinates u. A basis function that is a `numeric` column has its bandwidth."""
         xp, row = namespace(x, basis, weight), weight.sum() / (weight > 0).sum(dtype=weight.dtype)
-        weight = weight / weight.sum()
-        mean, deviation = _moments(basis, weight)
-        if basis is x:
-            return cls(strength, row, mean, deviation, deviation, np.ones(len(mean)))
-        middle, widths = _moments(x, weight)
-        scores = weight[:, None] * (basis - mean[None]) / deviation[None]
-        correlation = xp.einsum("nq,nd->qd", scores, (x - middle[None]) / widths[None])
-        closeness = numeric[None] / xp.maximum(1 - correlation**2, 1e-12)
-        shares = closeness / xp.maximum(closeness.sum(1, keepdims=True), 1)
-        return cls(strength, row, mean, deviation, widths, np.ones(len(mean)), shares)
+        weight, shares = weight / weight.sum(), None
+        middle, spread = mean, deviation = _moments(basis, weight)
+        if basis is not x:
+            middle, spread = _moments(x, weight)
+            scores = weight[:, None] * (basis - mean[None]) / deviation[None]
+            correlation = xp.einsum("nq,nd->qd", scores, (x - middle[None]) / spread[None])
+            closeness = numeric[None] / xp.maximum(1 - correlation**2, 1e-12)
+            shares = closeness / xp.maximum(closeness.sum(1, keepdims=True), 1)
+        widths = spread if u is x else _moments(u, weight)[1]
+        return cls(strength, row, mean, deviation, widths, widths / spread, np.ones(len(mean)), shares)
 
     def fractions(self, window: Window, stretch: Array) -> Array:
-        """h² / (1 + h²) for each basis function, (q, M), at targets where dx/du is `stretch`, (d, M) or (d, 1)."""
+        """h² / (1 + h²) for each basis function, (q, M), at targets where dx/du is `stretch`, (d, M) or (d, 1).
+
+        It is taken in the kernel's coordinates, and carried to those of X by the stretch.
+        """
         precision, mix = jnp.atleast_2d(window.precision).T, partial(jnp.matmul, precision="highest")
         if window.whitening is None:
-            squares = (precision * self.widths[:, None] / stretch) ** 2
+            squares = (precision * self.widths[:, None]) ** 2
         else:
-            squares = mix((window.whitening.T * self.widths[:, None]) ** 2, precision**2) / stretch**2
-        return self.varying[:, None] / (1 + (squares if self.shares is None else mix(self.shares, squares)))
+            squares = mix((window.whitening.T * self.widths[:, None]) ** 2, precision**2)
+        inverse = (1 + squares) / (stretch * self.ratios[:, None]) ** 2
+        inverse = inverse if self.shares is None else mix(self.shares, inverse)
+        return self.varying[:, None] / jnp.maximum(inverse, _WIDEST**-2)
 
     def at(self, u: Array, window: Window) -> Array:
         """Those fractions, (M, q), at targets with the kernel's coordinates u."""

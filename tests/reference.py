@@ -85,11 +85,14 @@ def central_difference(function, point, direction, step=1e-6):
 def ridge_hat(x, targets, h, ridge, *, warp=lambda x: x, degree=1, kernel="gaussian", weights=1.0, kept=True):
     """The equivalent kernels with the slopes shrunk toward 0, and distances taken after `warp`."""
     weights = weights * np.ones(len(x)) / np.mean(weights)
-    spread, rows = np.sqrt(np.cov(x.T, aweights=weights, ddof=0).reshape(x.shape[1], -1).diagonal()), []
+    spread, evened = (
+        np.average((a - np.average(a, 0, weights)) ** 2, 0, weights) ** 0.5 for a in (x, warp(x))
+    )
+    rows = []
     for target in targets:
         w = kept * weights * SHAPES[kernel](np.linalg.norm((warp(x) - warp(target[None])) / h, axis=1))
-        here = h / spread / central_difference(warp, target[None], 1.0, 1e-5)
-        penalty = ridge * terms(here**2 / (1 + here**2), degree)[0] * w.sum() / (1 + w.sum())
+        stretch = evened / spread / central_difference(warp, target[None], 1.0, 1e-5)
+        penalty = ridge * terms(stretch**2 * h**2 / (evened**2 + h**2), degree)[0] * w.sum() / (1 + w.sum())
         centre = np.average(x, 0, w)
         design, row = (terms((each - centre) / spread, degree) for each in (x, target[None]))
         gram = design.T * w @ design + np.diag([0, *penalty[1:]])

@@ -60,7 +60,8 @@ def with_guard(
     numeric = ~np.broadcast_to(design.kernel.categorical, x.shape[1])
     if identity or guard.active_warp is None:  # The design then holds x already, in working units.
         x = sources.basis if identity else sources.x
-    ridge = _cast(Ridge.of(guard.ridge, x, sources.basis, sources.weight, numeric), dtype)
+    u = x if guard.active_warp is None else sources.x
+    ridge = _cast(Ridge.of(guard.ridge, x, u, sources.basis, sources.weight, numeric), dtype)
     design = replace(design, ridge=ridge)
     if not guard.centred:
         return design, None
