@@ -66,8 +66,6 @@ SETS = {
         lattice/environmental ozone ~ radiation temperature
         modeldata/Sacramento price ~ sqft latitude longitude
         palmerpenguins/penguins body_mass_g ~ bill_length_mm bill_depth_mm flipper_length_mm
-    """,
-    "fresh": """
         datasets/mtcars mpg ~ wt hp
         datasets/Loblolly height ~ age
         datasets/DNase density ~ conc
@@ -96,6 +94,36 @@ SETS = {
         modeldata/biomass HHV ~ carbon hydrogen oxygen
         gapminder/gapminder lifeExp ~ gdpPercap year
         quantreg/engel foodexp ~ income
+    """,
+    "fresh": """
+        datasets/Orange circumference ~ age
+        datasets/CO2 uptake ~ conc
+        datasets/Indometh conc ~ time
+        datasets/rock perm ~ area peri shape
+        datasets/attitude rating ~ complaints learning
+        datasets/Seatbelts DriversKilled ~ kms PetrolPrice
+        MASS/hills time ~ dist climb
+        MASS/Rubber loss ~ hard tens
+        MASS/crabs BD ~ FL RW
+        MASS/Sitka size ~ Time
+        MASS/gilgais e80 ~ pH00 c30
+        MASS/wtloss Weight ~ Days
+        carData/States SATV ~ percent dollars
+        carData/Anscombe education ~ income young urban
+        carData/Chirot intensity ~ commerce tradition
+        carData/Highway1 rate ~ len slim acpt
+        AER/Fatalities fatal ~ pop income beertax
+        AER/MASchools score4 ~ income lunch stratio
+        AER/CollegeDistance score ~ distance tuition unemp
+        AER/PSID1976 hwage ~ hage heducation
+        AER/GrowthDJ gdp85 ~ gdp60 invest
+        DAAG/ais hg ~ rcc ferr bmi
+        DAAG/possum totlngth ~ hdlngth skullw taill
+        openintro/bdims wgt ~ hgt wai_gi hip_gi
+        openintro/mammals total_sleep ~ brain_wt gestation
+        modeldata/car_prices Price ~ Mileage
+        mosaicData/SaratogaHouses price ~ livingArea age landValue
+        mosaicData/RailTrail volume ~ hightemp cloudcover precip
     """,
 }
 
