@@ -97,7 +97,7 @@ SETS = {
     """,
     "fresh": """
         datasets/Orange circumference ~ age
-        datasets/CO2 uptake ~ conc
+        datasets/Puromycin rate ~ conc
         datasets/Indometh conc ~ time
         datasets/rock perm ~ area peri shape
         datasets/attitude rating ~ complaints learning
