@@ -113,7 +113,7 @@ class Batch(Sequence[Any]):
         return {
             i: self._models[i]._shaped(fit.estimate, targets[i][1])
             for i, fit in fits
-            if not (fit.status.any() or len(doubtful(jobs[i][0], fit)))
+            if not (fit.status.any() or doubtful(jobs[i][0], fit).any())
         }
 
     def _gathered(self, results: dict[int, np.ndarray]) -> Any:

@@ -19,7 +19,7 @@ from .._staging import Array, column_range, detach, each, finite_rows, namespace
 from .._warp import Warp
 from .._window import Window
 from .bulk import Bulk
-from .global_fit import GlobalFit, global_gradient
+from .global_fit import GlobalFit, fit_global, global_gradient
 from .guard import TEXTBOOK, Guard, global_offset, warped, with_guard
 from .hybrid import fit_hybrid
 from .nodes import term_count
@@ -82,10 +82,13 @@ class Smoother:
 
     @cached_property
     def least_squares(self) -> "Smoother":
-        """For a likelihood: the textbook least-squares fit of its y, with the same windows."""
-        data = replace(
-            self.data.with_sources(offset=None), family=None, scales=None, ridge=None, textbook=False
-        )
+        """For a likelihood: a least-squares fit of its y with the same windows, and any guard's ridge."""
+        data = replace(self.data.with_sources(offset=None), family=None, scales=None, textbook=False)
+        if self.guarded and data.ridge is not None:
+            whole = fit_global(data, data.sources.y, np.zeros((len(data.sources.y), 0), int))
+            data = replace(data, ridge=data.ridge._replace(covariance=whole.covariance.astype(self.dtype)))
+        else:
+            data = replace(data, ridge=None)
         return replace(self, data=data, global_fit=None)
 
     @cached_property

@@ -12,10 +12,10 @@ from .target import Fit, Points, Status
 _FACTORS = 0.5 ** np.arange(100)
 
 _NOISIEST = 9.0
-"""The variance of a textbook estimate, over that of an observation in its window, beyond which it is marked."""
+"""The variance of an estimate, over that of an observation in its window, beyond which it is marked."""
 
 _FARTHEST = 1e9
-"""The leverage beyond which a guarded estimate is marked. No row then lies within about six bandwidths."""
+"""The leverage beyond which a guarded estimate is marked too. No row then lies within about six bandwidths."""
 
 
 def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra: str | None = None) -> Fit:
@@ -52,12 +52,12 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
     return fit
 
 
-def doubtful(smoother: Smoother, fit: Fit) -> np.ndarray:
-    """The targets whose leverage is high enough for their windows to be thin."""
-    design, least = smoother.data, _FARTHEST / smoother.mean_weight if smoother.guarded else _NOISIEST
+def doubtful(smoother: Smoother, fit: Fit, least: float = _NOISIEST) -> np.ndarray:
+    """The targets whose leverage, as least squares would have it, may exceed the `least`."""
+    design = smoother.data
     # On the link's scale, a leverage is smaller by at most the greatest variance of y.
     most = 1 if design.family is None else design.family.variance(design.sources.y.max(initial=0.5) / 2) * 2
-    return np.flatnonzero((fit.status == Status.OK) & (fit.leverage > least / most))
+    return (fit.status == Status.OK) & (fit.leverage > least / most)
 
 
 def thin_windows(smoother: Smoother, points: Points, window: Window, fit: Fit) -> np.ndarray:
@@ -65,11 +65,16 @@ def thin_windows(smoother: Smoother, points: Points, window: Window, fit: Fit) -
 
     Σℓᵢ² is at most the leverage, and so is computed for few targets.
     """
-    index = doubtful(smoother, fit)
-    if smoother.guarded or not len(index):
-        return index
-    trial, weight = _probe(smoother.equal_noise, points, window, index, 1), smoother.data.sources.weight
-    return index[(trial.variance > _NOISIEST) | ~_resolved(smoother, trial, weight[weight > 0].min())]
+    thin = doubtful(smoother, fit)
+    if len(index := np.flatnonzero(thin)):
+        trial, weight = _probe(smoother.equal_noise, points, window, index, 1), smoother.data.sources.weight
+        # A ridge keeps the variance small however far off the rows are, and clear of rounding errors.
+        if smoother.guarded:
+            remote = doubtful(smoother, fit, _FARTHEST / smoother.mean_weight)[index]
+        else:
+            remote = ~_resolved(smoother, trial, weight[weight > 0].min())
+        thin[index] = (trial.variance > _NOISIEST) | remote
+    return thin
 
 
 def _resolved(smoother: Smoother, fit: Fit, noise: float = 1.0) -> np.ndarray:

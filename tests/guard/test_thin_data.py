@@ -178,3 +178,11 @@ def test_a_few_events_that_lie_together_by_chance_make_no_spike(family):
     for generator in map(np.random.default_rng, range(10)):
         x, y = generator.uniform(size=200), generator.permutation(200) < 6
         assert lf.fit(x, y, family=family).fitted.max() < 0.25
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_long_extrapolation_is_marked_although_the_warp_draws_it_in(family):
+    generator = np.random.default_rng(0)
+    x = generator.lognormal(size=100)
+    model = lf.fit(x, generator.poisson(3 + np.sqrt(x)), 0.5, guard=True, family=family)
+    assert_array_equal(model.status([x.max(), 20 * x.max()]), [lf.Status.OK, lf.Status.THIN])
