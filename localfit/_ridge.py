@@ -17,7 +17,6 @@ from ._staging import Array, detach, namespace
 from ._warp import Warp
 from ._window import Window
 
-
 _WIDEST = 100.0
 """In standard deviations. A window far out in a warped tail counts as no wider, which keeps float32 in range."""
 

@@ -30,6 +30,10 @@ from .state import noise_level, trace, with_response_axis
 
 _PROBES = 16
 
+_TIGHTER = 1.15
+"""How much narrower an interval's fit is along a warped column. Windows that widen in the tails leave more bias
+there, and this brought bands on a normal design back to their level. More would only widen the limits."""
+
 
 class Validation(NamedTuple):
     """The data as cross-validation sees it."""
@@ -255,6 +259,10 @@ class LocalState(Trained):
                 categorical=design.kernel.categorical,
                 warp=training.smoother.warp,
             )
+            if plain.warp is not None:
+                plain = plain._replace(
+                    window=plain.window.scaled_by(np.where(plain.warp.rate > 0, _TIGHTER, 1))
+                )
             narrow = self.selected and design.family is None
             corrections.append(Correction(plain._replace(window=narrowed(plain)) if narrow else plain))
         return corrections

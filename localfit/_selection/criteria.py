@@ -13,7 +13,7 @@ from .._smoother.nodes import Spread, fit_nodes
 from .._smoother.planned import merged, read, spread_planned
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
-from .._staging import Array, fetch, namespace, take, traced
+from .._staging import Array, namespace, take, traced
 from .._window import Window
 from .held_out import HeldOut, held_out
 
@@ -166,7 +166,7 @@ class Problem:
             window = window if traced(window) else window.for_each(len(self.y))
             fit, unsure = fit_targets(self.design, self.targets, window, extra=None, careful=careful)
             if self.held_out is not None:
-                fit = self.held_out.applied(fetch(fit))
+                fit = self.held_out.applied(fit)
             return fit, unsure
         near = read(fit_nodes(self.spread, window, self.tolerance), Points(*self.targets[:2]))
         near = without_own_rows(near, self.y, self.weight, self.criterion.name, 0.2)

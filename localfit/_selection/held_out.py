@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from .._engine.exact import Design
@@ -18,6 +19,7 @@ class HeldOut(NamedTuple):
     leverage: Array  # (M, columns of categories, k) the share in its own level's effect of a row of weight 1
     offset: Array  # (M, k) what the engine's estimate lacks, on the scale of the design's y
 
+    @jax.jit
     def applied(self, fit: Fit) -> Fit:
         """The fit with these changes, each as far as the local fit does not make up for it."""
         estimate = fit.estimate + self.offset + (fit.reliance[:, :, None] * self.coefficients).sum(1)

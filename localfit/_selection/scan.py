@@ -6,13 +6,17 @@ from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from .._engine.devices import place
 from .._engine.planning import roughness
 from .._kernels import Weighting
 from .._progress import tick
 from .._smoother.local import Care
-from .._staging import Array, each, fetch, namespace, repeat, traced, when
+from .._smoother.target import Fit
+from .._staging import Array, each, namespace, repeat, traced, when
 from .._window import Window
 from .criteria import Problem
 from .descent import Box
@@ -75,13 +79,12 @@ def _errors(problem: Problem, width: Array, points: Array, margin: float) -> Arr
     """
     windows = Window(namespace(points, width).exp(-points) / width[None])
 
+    placed = place(problem.design.mesh, problem)
+
     def bound(window: Window) -> tuple[Array, Array]:
+        # Nothing is fetched here, so the device works on one point while the next is being sent.
         tick()
-        fit, unsure = fetch(problem.fit(window, careful=False))
-        xp = namespace(unsure)
-        doubtful = 50 * unsure.sum(dtype="int32") > problem.targets.live.sum(dtype="int32")
-        weight = xp.where(doubtful & unsure, 0, problem.weight)
-        return problem.criterion.errors(problem.summed(fit, weight)), doubtful
+        return _lower_bound(placed, *placed.fit(window, careful=False))
 
     errors, doubtful = each(bound, windows, problem)
     xp = namespace(errors)
@@ -92,6 +95,14 @@ def _errors(problem: Problem, width: Array, points: Array, margin: float) -> Arr
         return when(item[2], lambda: problem.errors(item[0], Care(needed=True)), item[1], problem)
 
     return when(redo.any(), lambda: each(settled, (windows, errors, redo), problem), errors, problem)
+
+
+@jax.jit
+def _lower_bound(problem: Problem, fit: Fit, unsure: Array) -> tuple[Array, Array]:
+    """The errors without the unsure fits, if those are more than a few; and whether they are."""
+    doubtful = 50 * unsure.sum(dtype="int32") > problem.targets.live.sum(dtype="int32")
+    weight = jnp.where(doubtful & unsure, 0, problem.weight)
+    return problem.criterion.errors(problem.summed(fit, weight)), doubtful
 
 
 def starts(problem: Problem, seen: Scan, width: Array, box: Box, effort: Effort) -> tuple[Array, Array]:
