@@ -31,7 +31,7 @@ class Ridge(NamedTuple):
     widths: Array  # (d,) the standard deviation of each of the kernel's coordinates
     ratios: Array  # (d,) that over the standard deviation of the column of X, which is 1 unless it is warped
     varying: Array  # (q,) 1, or 0 for a basis function that is not to be penalised
-    shares: Array = None  # (q, d) the part of each column in a basis function's bandwidth, unless Φ is X
+    shares: Array  # (q, d) the part of each column in each basis function's bandwidth
     warp: Warp | None = None  # of the kernel's coordinates
     prior: Array = None  # (terms, k) the global model, unless it has been taken from y
     covariance: Array = None  # (terms, terms) of the global model's coefficients, if it was fitted
@@ -43,7 +43,7 @@ class Ridge(NamedTuple):
     ) -> "Ridge":
         """For rows with the kernel's coordinates u. A basis function that is a `numeric` column has its bandwidth."""
         xp, row = namespace(x, basis, weight), weight.sum() / (weight > 0).sum(dtype=weight.dtype)
-        weight, shares = weight / weight.sum(), None
+        weight, shares = weight / weight.sum(), np.eye(x.shape[1])
         middle, spread = mean, deviation = _moments(basis, weight)
         if basis is not x:
             middle, spread = _moments(x, weight)
@@ -64,8 +64,7 @@ class Ridge(NamedTuple):
             squares = (precision * self.widths[:, None]) ** 2
         else:
             squares = mix((window.whitening.T * self.widths[:, None]) ** 2, precision**2)
-        inverse = (1 + squares) / (stretch * self.ratios[:, None]) ** 2
-        inverse = inverse if self.shares is None else mix(self.shares, inverse)
+        inverse = mix(self.shares, (1 + squares) / (stretch * self.ratios[:, None]) ** 2)
         return self.varying[:, None] / jnp.maximum(inverse, _WIDEST**-2)
 
     def at(self, u: Array, window: Window) -> Array:
