@@ -35,6 +35,7 @@ from ._selection.space import Search, Selection
 from ._selection.survey import survey
 from ._smoother.guard import RIDGE, TEXTBOOK, Guard
 from ._smoother.span import Span
+from ._smoother.tails import tail_knots
 from ._warp import Warp
 from ._window import Window
 
@@ -209,7 +210,8 @@ def _guard(sample: Sample, options: Options) -> Guard:
     # A span's windows follow the density already.
     evened = ~sample.columns.categorical & (options.span is None)
     x = planning.sample(sample.used.x, _SHAPING_ROWS)
-    return Guard(Warp.evening(x[survey(x, np.ones(len(x))).scored], evened), RIDGE, centred=True)
+    warp = Warp.evening(x[survey(x, np.ones(len(x))).scored], evened)
+    return Guard(warp, RIDGE, centred=True, knots=tail_knots(sample.used.x, warp))
 
 
 def _is_learnt(options: Options) -> bool:

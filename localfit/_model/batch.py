@@ -99,6 +99,7 @@ class Batch(Sequence[Any]):
                 if (
                     type(state) is LocalState
                     and state.window.span is None
+                    and state.training.smoother.knots is None
                     and not (state.per_response or state.training.smoother.large)
                     and len(x)
                     and np.isfinite(x).all()

@@ -23,6 +23,7 @@ from .._smoother.equivalent import itself, summaries
 from .._smoother.global_fit import global_terms
 from .._smoother.guard import TEXTBOOK, Guard
 from .._smoother.smoother import Smoother, by_response, fit_by_response, in_working_units, prepare
+from .._smoother.tails import tail_windows
 from .._smoother.target import Fit, Points, Status
 from .._smoother.widening import evaluate_widening, thin_windows
 from .._window import Window
@@ -225,6 +226,9 @@ class LocalState(Trained):
         weights = self.working()[1] if design.family else self.training.data.weights
         weights, ridge = weights / weights.max(), None if design.textbook else design.ridge
         rows, target = Points(*design.sources[:2]), in_working_units(smoother, self.points(x, False))
+        if smoother.knots is not None:
+            beyond, grown = tail_windows(smoother.knots, target.x, window, design.kernel)
+            window = window._replace(precision=grown.precision[0]) if len(beyond) else window
         local = summaries(rows, target, weights, window, design.kernel, None, itself, design.degree, ridge)
         kernel = np.asarray(local)[0]
         if ridge is None:

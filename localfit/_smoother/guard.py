@@ -15,11 +15,12 @@ from .target import Points
 
 
 class Guard(NamedTuple):
-    """How a fit departs from the textbook estimator. The guarded fit has all three."""
+    """How a fit departs from the textbook estimator. The guarded fit has all of these."""
 
     warp: Warp | None = None  # evens out the kernel's coordinates
     ridge: Array = None  # λ, which shrinks the local slopes
     centred: bool = False  # whether it shrinks them toward a global model's, rather than toward 0
+    knots: np.ndarray | None = None  # beyond which the windows grow, as from `tail_knots`
 
     @property
     def active_warp(self) -> Warp | None:

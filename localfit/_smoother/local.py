@@ -91,7 +91,7 @@ def fit_gradient(
         moved = window
         if window.stretch is not None:
             shrinking = 1 - ((at.x - targets.x) * window.stretch).sum(1, keepdims=True)
-            moved = Window(window.precision * shrinking)
+            moved = Window(window.precision * shrinking, window.whitening)
         return fit_targets(design, targets._replace(x=at.x, basis=at.basis), moved, careful=careful)
 
     return Points(targets.x, targets.basis, slopes).differentiated(fit_at)

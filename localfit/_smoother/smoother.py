@@ -25,6 +25,7 @@ from .hybrid import fit_hybrid
 from .nodes import term_count
 from .planned import Plan, fit_planned
 from .sampled import sampled
+from .tails import tail_windows
 from .target import Fit, Points, Status
 from .tiled import fit_tiled
 
@@ -59,6 +60,7 @@ class Smoother:
     warp: Warp | None = None  # from the user's x to the design's
     global_fit: GlobalFit | None = None
     warped_rows: tuple[Points, Points] | None = None  # as given and in working units, so as to warp them once
+    knots: np.ndarray | None = None  # the guard's, in working units
 
     @property
     def dtype(self) -> np.dtype:
@@ -183,7 +185,8 @@ def prepare(
         data = replace(data, scales=jax.tree.map(dtype.type, family.scales(y[:, 0], weights)))
     data, whole = with_guard(data, guard, given.x, origin.x[0], y)
     own = None if warp is None else (given, Points(x, basis))
-    smoother = Smoother(data, origin, level, spread, valid, window, plan, engine, warp, whole, own)
+    knots = None if warp is None or guard.knots is None else warp(guard.knots) - origin.x
+    smoother = Smoother(data, origin, level, spread, valid, window, plan, engine, warp, whole, own, knots)
     if traced(smoother):
         _ = smoother.design  # If first needed inside a loop, it would be traced there and could not be kept.
     return smoother
@@ -264,6 +267,13 @@ def evaluate(
         fit = fit_hybrid(smoother.condensed, points, known, window, extra, passing)
     else:
         fit = _exactly(smoother, points, known, window, extra)
+    if smoother.knots is not None and window.precision.ndim == 1:
+        index, grown = tail_windows(smoother.knots, points.x, window, smoother.data.kernel)
+        if len(index):
+            fit.put(
+                index,
+                _exactly(smoother, points.take(index), known[index], grown.astype(smoother.dtype), extra),
+            )
     usable = smoother.valid & window.usable()
     if traced(usable, known) or not (known.all() and usable.all()):
         fit = fit._replace(

@@ -186,3 +186,16 @@ def test_a_long_extrapolation_is_marked_although_the_warp_draws_it_in(family):
     x = generator.lognormal(size=100)
     model = lf.fit(x, generator.poisson(3 + np.sqrt(x)), 0.5, guard=True, family=family)
     assert_array_equal(model.status([x.max(), 20 * x.max()]), [lf.Status.OK, lf.Status.THIN])
+
+
+@pytest.mark.parametrize(("h", "options"), [(0.03, {}), (0.07, {"kernel": "biweight"}), ([[0.03]], {})])
+def test_the_last_rows_of_a_large_sample_are_not_traced_one_by_one(h, options):
+    generator = np.random.default_rng(0)
+    x = np.r_[generator.normal(size=100_000), 5.0, 5.4]
+    y = np.r_[generator.normal(0, 0.5, 100_000), 1.3, -1.3]
+    model, targets = lf.fit(x, y, np.array(h), guard=True, **options), np.linspace(3.5, 5.4, 40)
+    curve = model.predict(targets)
+    assert abs(np.diff(curve)).max() < 0.15
+    slopes = reference.central_difference(model.predict, targets[10:], 1.0)
+    assert_allclose(model.gradient(targets[10:])[:, 0], slopes, atol=1e-4)
+    assert model._state.equivalent_kernel(targets[-1:, None], 0) @ y == pytest.approx(curve[-1], abs=1e-6)
