@@ -1,5 +1,6 @@
 """Thin windows, gaps, separation and levels: where the textbook estimator goes wrong."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -196,6 +197,7 @@ def test_the_last_rows_of_a_large_sample_are_not_traced_one_by_one(h, options):
     model, targets = lf.fit(x, y, np.array(h), guard=True, **options), np.linspace(3.5, 5.4, 40)
     curve = model.predict(targets)
     assert abs(np.diff(curve)).max() < 0.15
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(targets), curve)
     slopes = reference.central_difference(model.predict, targets[10:], 1.0)
     assert_allclose(model.gradient(targets[10:])[:, 0], slopes, atol=1e-4)
     assert model._state.equivalent_kernel(targets[-1:, None], 0) @ y == pytest.approx(curve[-1], abs=1e-6)
