@@ -23,6 +23,12 @@ class Window(NamedTuple):
         """With 1/h multiplied by a factor, or by a column of one for each target."""
         return self._replace(precision=self.precision * factor)
 
+    def narrowed(self, factors: np.ndarray) -> "Window":
+        """By a factor along each column."""
+        if self.whitening is None:
+            return self.scaled_by(factors)
+        return self._replace(whitening=self.whitening * factors[None])
+
     def for_each(self, targets: int) -> "Window":
         """With a bandwidth per target. One form for all windows is one compilation."""
         return self._replace(precision=np.broadcast_to(self.precision, (targets, self.precision.shape[-1])))

@@ -227,7 +227,7 @@ class LocalState(Trained):
         weights, ridge = weights / weights.max(), None if design.textbook else design.ridge
         rows, target = Points(*design.sources[:2]), in_working_units(smoother, self.points(x, False))
         if smoother.knots is not None:
-            beyond, grown = tail_windows(smoother.knots, target.x, window, design.kernel)
+            beyond, grown = tail_windows(smoother.knots, target.x, window, design)
             window = window._replace(precision=grown.precision[0]) if len(beyond) else window
         local = summaries(rows, target, weights, window, design.kernel, None, itself, design.degree, ridge)
         kernel = np.asarray(local)[0]
@@ -265,7 +265,7 @@ class LocalState(Trained):
             )
             if plain.warp is not None:
                 plain = plain._replace(
-                    window=plain.window.scaled_by(np.where(plain.warp.rate > 0, _TIGHTER, 1))
+                    window=plain.window.narrowed(np.where(plain.warp.rate > 0, _TIGHTER, 1))
                 )
             narrow = self.selected and design.family is None
             corrections.append(Correction(plain._replace(window=narrowed(plain)) if narrow else plain))

@@ -43,9 +43,10 @@ def survey(x: Array, weight: Array) -> Survey:
 def surveyed(smoother: Smoother) -> Survey:
     """Survey a smoother's rows. A warp draws an isolated row in, but its basis is as far off as before."""
     x, weight = smoother.data.sources.x, smoother.data.sources.weight
-    if smoother.warped_rows is not None:
-        weight = weight * survey(smoother.warped_rows[0].x, weight).scored
-    return survey(x, weight)
+    scales = survey(x, weight)
+    if smoother.warped_rows is None:
+        return scales
+    return scales._replace(scored=scales.scored & survey(smoother.warped_rows[0].x, weight).scored)
 
 
 def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.ndarray:

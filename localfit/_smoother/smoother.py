@@ -97,7 +97,13 @@ class Smoother:
     def equal_noise(self) -> "Smoother":
         """The least-squares fit whose variance is Σℓᵢ², as if every row were as noisy whatever its weight."""
         plain, weight = self if self.data.family is None else self.least_squares, self.data.sources.weight
-        return plain if weight.min() == 1 else replace(plain, data=plain.data.with_sources(noise=weight))
+        if weight.min() == 1:
+            return plain
+        if (
+            ridge := plain.data.ridge
+        ) is not None:  # The global model's share is that for rows of the mean weight.
+            ridge = ridge._replace(covariance=ridge.covariance * self.mean_weight)
+        return replace(plain, data=replace(plain.data.with_sources(noise=weight), ridge=ridge))
 
     @cached_property
     def bulk(self) -> Bulk:
@@ -268,7 +274,7 @@ def evaluate(
     else:
         fit = _exactly(smoother, points, known, window, extra)
     if smoother.knots is not None and window.precision.ndim == 1:
-        index, grown = tail_windows(smoother.knots, points.x, window, smoother.data.kernel)
+        index, grown = tail_windows(smoother.knots, points.x, window, smoother.data)
         if len(index):
             fit.put(
                 index,

@@ -1,12 +1,12 @@
 """The last few rows of a large sample lie many bandwidths apart, even after a warp, and a fit would trace each.
 
-So beyond a knot near either end of a warped column, a guarded window grows until it reaches back to that knot.
+So beyond a knot near either end of a warped column, a guarded window grows to reach back toward that knot.
 """
 
 import numpy as np
 
+from .._engine.exact import Design
 from .._engine.lattice import within
-from .._kernels import Weighting
 from .._warp import Warp
 from .._window import Window
 
@@ -15,6 +15,10 @@ _ROWS_PER_ROOT = 1 / 40
 
 _REACH = 1.5
 """The knot lies this many of a Gaussian's standard deviations from a far target, and this far within a half-width."""
+
+_GROWTH_PER_ROW = 2.5
+"""The most that h² grows by, for each row beyond a knot but the first. The bias grows as h² does, from about the
+standard error of a full window, so a larger sample can afford more before it shows beside the noise of a few rows."""
 
 _LEAST_GROWTH = 1e-4
 """Of h². Less changes no estimate by as much as the lattice's tolerance, and is not worth an exact fit."""
@@ -35,15 +39,18 @@ def tail_knots(x: np.ndarray, warp: Warp) -> np.ndarray | None:
 
 
 def tail_windows(
-    knots: np.ndarray, u: np.ndarray, window: Window, kernel: Weighting
+    knots: np.ndarray, u: np.ndarray, window: Window, design: Design
 ) -> tuple[np.ndarray, Window]:
     """Which targets lie beyond the knots, and a window for each. Both are in the kernel's coordinates."""
-    outside = np.flatnonzero(~within(u, *knots))
+    outside, kernel = np.flatnonzero(~within(u, *knots)), design.kernel
     past = u[outside] - np.clip(u[outside], knots[:1], knots[1:])
-    rate = (window.sharpness * (1 / _REACH if kernel.gaussian else _REACH))[None] ** 2
-    growth = (rate * past**2).sum(1, keepdims=True)
-    kept = growth[:, 0] > _LEAST_GROWTH
-    square = 1 + growth[kept]
-    return outside[kept], Window(
-        window.precision / np.sqrt(square), window.whitening, stretch=rate * past[kept] / square
-    )
+    rate = (window.sharpness * (1 / _REACH if kernel.gaussian or kernel.radius == np.inf else _REACH))[
+        None
+    ] ** 2
+    wanted = (rate * past**2).sum(1, keepdims=True)
+    kept = wanted[:, 0] > _LEAST_GROWTH
+    most = _GROWTH_PER_ROW * max(_ROWS_PER_ROOT * len(design.sources.x) ** 0.5 - 1, 0)
+    share = most / (most + wanted[kept])
+    square = 1 + share * wanted[kept]
+    stretch = share**2 * rate * past[kept] / square
+    return outside[kept], Window(window.precision / np.sqrt(square), window.whitening, stretch=stretch)

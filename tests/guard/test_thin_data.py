@@ -172,6 +172,7 @@ def test_one_light_row_does_not_set_the_penalty():
 def test_light_rows_are_not_taken_for_thin_ones():
     x, y = reference.sample(0, 200, 1)
     assert not lf.fit(x, y, 0.05, weights=np.where(x[:, 0] < 0.5, 1, 1e-3)).status().any()
+    assert not lf.fit(x, y, 0.2, guard=True, weights=np.r_[1e6, np.ones(199)]).status().any()
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
@@ -201,3 +202,20 @@ def test_the_last_rows_of_a_large_sample_are_not_traced_one_by_one(h, options):
     slopes = reference.central_difference(model.predict, targets[10:], 1.0)
     assert_allclose(model.gradient(targets[10:])[:, 0], slopes, atol=1e-4)
     assert model._state.equivalent_kernel(targets[-1:, None], 0) @ y == pytest.approx(curve[-1], abs=1e-6)
+
+
+def test_the_last_row_of_a_steep_quiet_curve_keeps_its_value():
+    generator = np.random.default_rng(1)
+    x = generator.lognormal(0, 1.5, 2000)
+    model = lf.fit(x, np.sqrt(x) + generator.normal(0, 0.1, 2000))
+    assert model.fitted[x.argmax()] == pytest.approx(np.sqrt(x.max()), abs=0.3)
+
+
+def test_a_rare_level_beside_a_warped_column_keeps_the_smoothing_that_was_found():
+    generator, rare = np.random.default_rng(0), np.arange(200) < 8
+    x = generator.lognormal(size=200)
+    truth = np.sin(2 * np.log(x)) * np.where(rare, -5, 1)
+    model = lf.fit(
+        pd.DataFrame({"x": x, "g": np.where(rare, "b", "a")}), truth + generator.normal(0, 0.1, 200)
+    )
+    assert np.mean((model.fitted - truth)[~rare] ** 2) < 0.003
