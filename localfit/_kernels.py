@@ -104,6 +104,11 @@ class Weighting:
         return self.shape == "gaussian"
 
     @property
+    def compact(self) -> bool:
+        """Whether the bandwidth is a half-width, rather than a scale such as a Gaussian's standard deviation."""
+        return not self.gaussian and self.radius < math.inf
+
+    @property
     def continuous(self) -> bool:
         """False for the uniform kernel, and for a user's, of which nothing is known."""
         return isinstance(self.shape, str) and self.shape != "uniform"

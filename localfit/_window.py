@@ -23,8 +23,8 @@ class Window(NamedTuple):
         """With 1/h multiplied by a factor, or by a column of one for each target."""
         return self._replace(precision=self.precision * factor)
 
-    def narrowed(self, factors: np.ndarray) -> "Window":
-        """By a factor along each column."""
+    def scaled_along(self, factors: np.ndarray) -> "Window":
+        """With 1/h multiplied by a factor along each column of X, even if the window is oblique."""
         if self.whitening is None:
             return self.scaled_by(factors)
         return self._replace(whitening=self.whitening * factors[None])

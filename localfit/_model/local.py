@@ -265,7 +265,7 @@ class LocalState(Trained):
             )
             if plain.warp is not None:
                 plain = plain._replace(
-                    window=plain.window.narrowed(np.where(plain.warp.rate > 0, _TIGHTER, 1))
+                    window=plain.window.scaled_along(np.where(plain.warp.rate > 0, _TIGHTER, 1))
                 )
             narrow = self.selected and design.family is None
             corrections.append(Correction(plain._replace(window=narrowed(plain)) if narrow else plain))

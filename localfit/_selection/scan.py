@@ -64,11 +64,7 @@ def scan(problem: Problem, scales: Survey, box: Box, effort: Effort) -> Scan:
 
 def gaussian_ratio(kernel: Weighting, columns: int) -> float:
     """log(h / the like Gaussian's): a compact kernel's half-width is about √(d + 4) standard deviations."""
-    return (
-        0.0
-        if kernel.gaussian or kernel.radius == math.inf
-        else math.log(math.sqrt(columns + 4) / kernel.radius)
-    )
+    return math.log(math.sqrt(columns + 4) / kernel.radius) if kernel.compact else 0.0
 
 
 def _errors(problem: Problem, width: Array, points: Array, margin: float) -> Array:

@@ -99,9 +99,8 @@ class Smoother:
         plain, weight = self if self.data.family is None else self.least_squares, self.data.sources.weight
         if weight.min() == 1:
             return plain
-        if (
-            ridge := plain.data.ridge
-        ) is not None:  # The global model's share is that for rows of the mean weight.
+        if (ridge := plain.data.ridge) is not None:
+            # The global model's share of the variance is taken for rows of the mean weight.
             ridge = ridge._replace(covariance=ridge.covariance * self.mean_weight)
         return replace(plain, data=replace(plain.data.with_sources(noise=weight), ridge=ridge))
 

@@ -42,11 +42,9 @@ def tail_windows(
     knots: np.ndarray, u: np.ndarray, window: Window, design: Design
 ) -> tuple[np.ndarray, Window]:
     """Which targets lie beyond the knots, and a window for each. Both are in the kernel's coordinates."""
-    outside, kernel = np.flatnonzero(~within(u, *knots)), design.kernel
+    outside = np.flatnonzero(~within(u, *knots))
     past = u[outside] - np.clip(u[outside], knots[:1], knots[1:])
-    rate = (window.sharpness * (1 / _REACH if kernel.gaussian or kernel.radius == np.inf else _REACH))[
-        None
-    ] ** 2
+    rate = (window.sharpness[None] * (_REACH if design.kernel.compact else 1 / _REACH)) ** 2
     wanted = (rate * past**2).sum(1, keepdims=True)
     kept = wanted[:, 0] > _LEAST_GROWTH
     most = _GROWTH_PER_ROW * max(_ROWS_PER_ROOT * len(design.sources.x) ** 0.5 - 1, 0)
