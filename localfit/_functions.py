@@ -22,10 +22,11 @@ from ._limits import check_results
 from ._selection.criteria import pose, root_ratio
 from ._selection.search import select
 from ._selection.space import Selection
+from ._smoother.fit import fit_at
 from ._smoother.guard import Guard
 from ._smoother.nodes import term_count
 from ._smoother.planned import Plan
-from ._smoother.smoother import Engine, Smoother, by_response, evaluate, fit_by_response
+from ._smoother.smoother import Engine, Smoother, by_response, fit_by_response
 from ._smoother.target import Fit, Status
 from ._staging import Array, detach, namespace, traced
 from ._window import Window
@@ -89,7 +90,7 @@ def smooth(
         >>> print(f"{smooth(x, 2 * x + 1, 2.25, bandwidth=1):.3f}")
         5.500
     """
-    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, ridge, plan, None).estimate
+    return _local_fit(X, y, targets, bandwidth, basis, degree, kernel, weights, ridge, plan, None).estimate
 
 
 def local_fit(
@@ -112,7 +113,7 @@ def local_fit(
         >>> print(np.round(local_fit(x, 2 * x + 1, 2.25, bandwidth=1).coefficients, 3))
         [5.5 2. ]
     """
-    return _fit_at(X, y, targets, bandwidth, basis, degree, kernel, weights, ridge, plan, "coefficients")
+    return _local_fit(X, y, targets, bandwidth, basis, degree, kernel, weights, ridge, plan, "coefficients")
 
 
 def cv_error(
@@ -315,7 +316,7 @@ def _smoother(
     )[1]
 
 
-def _fit_at(
+def _local_fit(
     X: Any,
     y: Any,
     targets: Any,
@@ -346,7 +347,7 @@ def _fit_at(
     points = target_points(basis, x, data.x[:1])
 
     def fit_with(smoother: Smoother, window: Window) -> Fit:
-        fit = evaluate(smoother, points, window, extra)
+        fit = fit_at(smoother, points, window, extra)
         if not came_rounded(X, targets):
             return fit
         coarse = too_coarse(data.x, x, window)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._smoother.smoother import evaluate
+from .._smoother.fit import fit_at
 from .._smoother.target import Points
 from .._window import Window
 from .cells import pool
@@ -60,7 +60,7 @@ class Replica:
         """The estimates (m, 1, k), or with slopes the gradients (m, d, k), for columns of cell means."""
         smoother = self.correction.plain.alike(self.rows, y, self.weights, self.correction.degree)
         # A window per target gets no lattice: the cells are one already.
-        fit = evaluate(smoother, points, window.for_each(len(points.x)))
+        fit = fit_at(smoother, points, window.for_each(len(points.x)))
         return fit.estimate[:, None] if fit.gradient is None else fit.gradient
 
     def gradient_variance(self, points: Points, window: Window) -> np.ndarray:

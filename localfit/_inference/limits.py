@@ -9,7 +9,8 @@ import numpy as np
 import scipy
 
 from .. import _monomials as monomials
-from .._smoother.smoother import Smoother, evaluate
+from .._smoother.fit import fit_at
+from .._smoother.smoother import Smoother
 from .._smoother.target import Points, Status
 from .bootstrap import Replica, student_value
 from .linear import Correction
@@ -75,7 +76,7 @@ class Inference:
         level, fit = self._at(points, terms)
         corrected, variance = fit.estimate[:, None], fit.variance[:, None]
         if points.slopes is not None:
-            corrected = np.asarray(evaluate(self._smoother, points, fit.window).gradient)[..., 0]
+            corrected = np.asarray(fit_at(self._smoother, points, fit.window).gradient)[..., 0]
             variance = self._fine.gradient_variance(points, fit.window)
         beside = np.zeros((len(variance), 0)) if beside is None else beside / (noise.scale or 1)
         variance = variance + (beside**2).sum(1, keepdims=True)

@@ -7,7 +7,7 @@ the other rows want. The corrected fit is then biased too, just where its standa
 import numpy as np
 
 from .._engine.planning import sample
-from .._smoother.smoother import evaluate
+from .._smoother.fit import fit_at
 from .._smoother.target import Status
 from .._window import Window
 from .linear import LinearSmoother
@@ -26,7 +26,7 @@ def narrowed(plain: LinearSmoother) -> Window:
     unit = np.ptp(y) or 1.0
 
     def loss(precision: np.ndarray) -> float:
-        fit = evaluate(smoother, rows, plain.window._replace(precision=precision))
+        fit = fit_at(smoother, rows, plain.window._replace(precision=precision))
         share = weights @ fit.leverage / len(y)
         if (spare := 1 - share - 2 / len(y)) <= 0 or (fit.status != Status.OK).any():
             return np.inf

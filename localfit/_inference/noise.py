@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels import LATTICE_COLUMNS
-from .._smoother.smoother import Smoother, evaluate
+from .._smoother.fit import fit_at
+from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points
 from .._window import Window
 from .cells import Cells, pool, spread
@@ -91,12 +92,12 @@ class Profile:
     def _fit(self, smoother: Smoother, x: np.ndarray, factors: np.ndarray, extra: str | None = None) -> Fit:
         """With each target's 1/h multiplied by its factor. Very many targets repay a lattice, however few the cells."""
         if len(x) <= _MANY_TARGETS or smoother.engine.method == "exact" or x.shape[1] > LATTICE_COLUMNS:
-            return evaluate(smoother, self._points(x), scaled(self.window, factors), extra, passing=True)
+            return fit_at(smoother, self._points(x), scaled(self.window, factors), extra, passing=True)
         smoother = replace(smoother, engine=smoother.engine._replace(method="lattice", tolerance=5e-3))
-        fit = evaluate(smoother, self._points(x), self.window, extra)
+        fit = fit_at(smoother, self._points(x), self.window, extra)
         if len(index := np.flatnonzero(factors != 1)):
             fit.put(
-                index, evaluate(smoother, self._points(x[index]), scaled(self.window, factors[index]), extra)
+                index, fit_at(smoother, self._points(x[index]), scaled(self.window, factors[index]), extra)
             )
         return fit
 
@@ -178,7 +179,7 @@ def _residuals(correction: Correction, chosen: np.ndarray) -> Residuals:
     y, weights, precisions = plain.y[chosen], plain.weights[chosen] / plain.weights.max(), precisions[chosen]
     for factor in [*0.5 ** np.arange(40), 0]:
         window = plain.window._replace(precision=plain.window.precision * factor)
-        fit = evaluate(smoother, rows, window, "variance")
+        fit = fit_at(smoother, rows, window, "variance")
         own = fit.leverage * weights
         share = 1 - 2 * own + fit.variance * precisions
         freedom = _freedom(share)
@@ -213,7 +214,7 @@ def _select(prepare: Prepare, rows: Points, sizes: np.ndarray, mass: np.ndarray,
 
     def loss(precision: np.ndarray) -> float:
         # The variance is asked for as in `Profile.at`, which makes one compilation.
-        fit = evaluate(smoother, rows, Window(precision), "variance", passing=True)
+        fit = fit_at(smoother, rows, Window(precision), "variance", passing=True)
         total = mass.max() / fit.leverage
         # One residual of average size joins each window, which would else be empty for an isolated row.
         others = np.maximum(total * fit.estimate[:, 0] - mass * sizes, 0) + mean

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._smoother.smoother import Smoother, evaluate
+from .._smoother.fit import fit_at
+from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
 from .._smoother.widening import widened
 from .._window import Window
@@ -44,7 +45,7 @@ def steady_fit(
     def clear(index: np.ndarray, fit: Fit, *_: Fit) -> np.ndarray:
         return fit.variance >= least[index] * fit.leverage
 
-    fit, factors = evaluate(smoother, points, window, "variance"), np.ones(len(noise))
+    fit, factors = fit_at(smoother, points, window, "variance"), np.ones(len(noise))
     good = (fit.status == Status.OK) & (fit.rank >= terms) & clear(np.arange(len(noise)), fit)
     if len(pending := np.flatnonzero(~good & (fit.status != Status.INVALID))):
         for index, factor, found in widened(smoother, points, window, pending, terms, _FACTORS, clear):

@@ -10,7 +10,8 @@ import scipy
 from .. import _monomials as monomials
 from .._engine.planning import sample
 from .._progress import progress, tick
-from .._smoother.smoother import Smoother, evaluate
+from .._smoother.fit import fit_at
+from .._smoother.smoother import Smoother
 from .._smoother.span import Span
 from .._smoother.target import Points, Status
 from .._window import Window
@@ -53,7 +54,7 @@ class Scorer:
         """From the fits with every row in."""
         smoother, name, family = self.smoother, self.scoring.criterion, self.smoother.data.family
         y, weight = smoother.data.observed[self.chosen], smoother.data.sources.weight[self.chosen]
-        fit = with_level_leverage(evaluate(smoother, self.points, window), smoother.data, self.chosen)
+        fit = with_level_leverage(fit_at(smoother, self.points, window), smoother.data, self.chosen)
         criterion = criterion_of(smoother, name, y, weight)
         if family is None:
             fit = fit._replace(estimate=(fit.estimate - smoother.level) / smoother.spread)

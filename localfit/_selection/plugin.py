@@ -13,7 +13,8 @@ import numpy as np
 from .._engine.neighbours import kth_nearest
 from .._engine.planning import sample
 from .._progress import progress, tick
-from .._smoother.smoother import Smoother, evaluate
+from .._smoother.fit import fit_at
+from .._smoother.smoother import Smoother
 from .._smoother.target import Points, Status
 from .._window import Window
 from .criteria import criterion_of
@@ -102,7 +103,7 @@ class _Run:
 
     def _fits(self, point: np.ndarray) -> np.ndarray:
         tick()
-        fit = evaluate(self._smoother, self._points, Window(np.exp(-point) / self.width))
+        fit = fit_at(self._smoother, self._points, Window(np.exp(-point) / self.width))
         return np.where((fit.status == Status.OK)[:, None], fit.estimate, self._columns)
 
     def _read(self, point: np.ndarray) -> _Reading:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from .._window import Window
+from .fit import fit_at
 from .nodes import term_count
-from .smoother import Smoother, evaluate
+from .smoother import Smoother
 from .target import Fit, Points, Status
 
 _FACTORS = 0.5 ** np.arange(100)
@@ -19,13 +20,13 @@ _FARTHEST = 1e9
 
 
 def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra: str | None = None) -> Fit:
-    """`evaluate` on the host, with each failed target refitted and marked `WIDENED` or `REDUCED`.
+    """`fit_at` on the host, with each failed target refitted and marked `WIDENED` or `REDUCED`.
 
     The narrowest window that identifies an estimate extrapolates wildly from a couple of rows. So a window
     doubles until it has all the terms of the global fit, and a variance near that of one observation or,
     for a target far outside the data, near the global fit's.
     """
-    fit = evaluate(smoother, points, window, extra)
+    fit = fit_at(smoother, points, window, extra)
     if points.slopes is None and not fit.status.any():
         return fit
     failed, terms = (
@@ -46,7 +47,7 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
         smoother, points, window, np.flatnonzero(failed), terms, _FACTORS, steady
     ):
         if points.slopes is not None or extra == "coefficients":
-            refit = evaluate(smoother, points.take(index), window.scaled_by(factor), extra, passing=True)
+            refit = fit_at(smoother, points.take(index), window.scaled_by(factor), extra, passing=True)
             found = refit._replace(status=found.status)
         fit.put(index, found)
     return fit
@@ -111,4 +112,4 @@ def widened(
 
 def _probe(smoother: Smoother, points: Points, window: Window, index: np.ndarray, factor: float) -> Fit:
     at = points._replace(slopes=None).take(index)
-    return evaluate(smoother, at, window.scaled_by(factor), "variance", passing=True)
+    return fit_at(smoother, at, window.scaled_by(factor), "variance", passing=True)
