@@ -15,7 +15,6 @@ from ._inputs.columns import Columns
 from ._inputs.design import prepared
 from ._inputs.engine import checked_engine, checked_plan
 from ._inputs.kernel import KernelLike
-from ._inputs.resolution import came_rounded, too_coarse
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis, checked_ridge, target_points
 from ._limits import check_results
@@ -26,6 +25,7 @@ from ._smoother.fit import fit_at
 from ._smoother.guard import Guard
 from ._smoother.nodes import term_count
 from ._smoother.planned import Plan
+from ._smoother.resolution import came_rounded, too_coarse
 from ._smoother.smoother import Engine, Smoother, by_response, fit_by_response
 from ._smoother.target import Fit, Status
 from ._staging import Array, detach, namespace, traced

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
-from ._staging import Array, namespace
+from ._staging import Array, namespace, traced
 
 _QUANTILES = 256
 """A column's shape is judged from this many of its values. More would cost time and change little."""
@@ -54,13 +55,17 @@ class Warp(NamedTuple):
     def column(self, j: int) -> "Warp":
         return Warp._make(part[j, None] for part in self)
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    def __call__(self, x: Array) -> Array:
         """u at the rows of x."""
-        u = x.astype(float) if len(self.columns) else x
-        for j in self.columns:
-            centre, rate, gain = (part[j] for part in self)
-            u[:, j] = centre + _arcsinh((x[:, j] - centre) * (rate * gain)) / rate
-        return u
+        xp = namespace(self, x)
+
+        def warped(column: Array, centre: Array, rate: Array, gain: Array) -> Array:
+            if not traced(rate) and rate == 0:
+                return column
+            u = centre + _arcsinh((column - centre) * (rate * gain)) / xp.where(rate > 0, rate, 1)
+            return xp.where(rate > 0, u, column) if traced(rate) else u
+
+        return xp.stack(list(map(warped, x.T, *self)), axis=1)
 
     def inverse(self, u: Array) -> Array:
         """x at the rows of u."""
@@ -92,8 +97,10 @@ _FARTHEST = 30.0
 """This is 10¹³ times s from the centre, and keeps the square of a hyperbolic function finite in float32."""
 
 
-def _arcsinh(z: np.ndarray) -> np.ndarray:
+def _arcsinh(z: Array) -> Array:
     """Twice as fast as NumPy's, whose further digits near 0 are of no use here."""
+    if traced(z):
+        return jnp.arcsinh(z)
     size = np.minimum(abs(z), 1e150)
     size += np.sqrt(size * size + 1)
     return np.copysign(np.log(size, out=size), z, out=size)

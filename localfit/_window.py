@@ -67,8 +67,10 @@ class Window(NamedTuple):
     @property
     def sharpness(self) -> Array:
         """How fast u changes along each column: 1/h, unless the window is oblique."""
-        steps = self.scaled(np.eye(len(self.precision), dtype=self.precision.dtype))
-        return self.precision if self.whitening is None else (steps**2).sum(1) ** 0.5
+        if self.whitening is None:
+            return self.precision
+        steps = self.precision[..., None] * self.whitening[(None,) * (self.precision.ndim - 1)]
+        return (steps**2).sum(-2) ** 0.5
 
     def extent(self, corners: bool) -> Array:
         """The greatest offset along each column with ‖u‖ ≤ 1, or with all |uⱼ| ≤ 1 if `corners` count."""

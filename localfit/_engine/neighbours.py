@@ -7,10 +7,12 @@ of targets only the rows in a thin shell can be the k-th. Clusters are split unt
 from itertools import pairwise
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import scipy
+from jax import lax
 
-from .._staging import in_threads
+from .._staging import Array, in_threads, traced
 
 _PAIRS = 50_000
 """Fewer than this are scanned faster than they are split."""
@@ -20,6 +22,9 @@ _SHORT = 512
 
 _LISTED = 128
 """Up to this many neighbours, a tree that lists them all is faster."""
+
+_SCANNED = 2**17
+"""Under a trace this many distances are held at once. They are read many times, so they should stay in cache."""
 
 
 class _Cluster(NamedTuple):
@@ -31,8 +36,10 @@ class _Cluster(NamedTuple):
     rank: int
 
 
-def kth_nearest(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
+def kth_nearest(rows: Array, targets: Array, k: Array) -> Array:
     """That row for each target, shape (m, d)."""
+    if traced(rows, targets, k):
+        return jnp.asarray(rows)[_scanned(rows, targets, k)]
     if rows.shape[1] == 1:
         return _on_line(rows[:, 0], targets[:, 0], k)[:, None]
     if k <= _LISTED and len(rows) <= 16 * len(targets):
@@ -70,6 +77,36 @@ def kth_nearest(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
     result = np.empty_like(found)
     result[order] = found
     return result
+
+
+def _scanned(rows: Array, targets: Array, k: Array) -> Array:
+    """The place of that row, from the distances to all rows. Under a trace there are no clusters to split."""
+    rows, targets = lax.stop_gradient((jnp.asarray(rows), jnp.asarray(targets)))
+
+    def place(target: Array) -> Array:
+        squares = ((rows - target[None]) ** 2).sum(1)
+        return (squares == kth_smallest(squares, k)).argmax()
+
+    return lax.map(place, targets, batch_size=max(_SCANNED // len(rows), 1))
+
+
+def kth_smallest(values: Array, k: Array) -> Array:
+    """Along the last axis of values that are not negative.
+
+    Such floats are ordered as their bits are. XLA settles one bit after another several times faster than it sorts.
+    """
+    if not traced(values, k):
+        return np.partition(values, k - 1)[..., k - 1]
+    values = lax.stop_gradient(jnp.asarray(values))
+    bits = lax.bitcast_convert_type(values, f"int{8 * values.dtype.itemsize}")
+
+    def settle(found: Array, bit: Array) -> tuple[Array, None]:
+        return jnp.where((bits < (found | bit)[..., None]).sum(-1) < k, found | bit, found), None
+
+    descending = 1 << np.arange(8 * values.dtype.itemsize - 1, dtype=bits.dtype)[::-1]
+    return lax.bitcast_convert_type(
+        lax.scan(settle, jnp.zeros_like(bits[..., 0]), descending)[0], values.dtype
+    )
 
 
 def _on_line(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:

@@ -5,12 +5,14 @@ So a new function compiles nothing big, and one that reads a variable sees its c
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from .. import _monomials as monomials
 from .._engine.tiles import bucket
@@ -101,6 +103,25 @@ def basis_values(basis: Basis | None, x: Array, where: str) -> Array:
     if basis is None:
         return x
     return _at_rows(_as_vector(basis), x, f"basis {function_name(basis)}", where)
+
+
+def basis_function(basis: Basis | None) -> Callable[[Array], Array] | None:
+    """`basis_values` as a callable pytree. A basis that is a pytree of arrays keeps them as leaves."""
+    if basis is None:
+        return None
+    if not all(
+        isinstance(leaf, float | np.ndarray | np.generic | jax.Array) for leaf in jax.tree.leaves(basis)
+    ):
+        try:
+            hash(basis)
+        except TypeError:  # `jit` must hash what is static.
+            basis = partial(basis)
+        basis = Partial(basis)
+    return Partial(_at_targets, basis)
+
+
+def _at_targets(basis: Basis, x: Array) -> Array:
+    return basis_values(basis, x, "targets")
 
 
 def target_points(basis: Basis | None, x: Array, stand_in: Array, slopes: bool = False) -> Points:

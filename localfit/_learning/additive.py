@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from .._inputs.terms import target_points
 from .._smoother.target import Points
 from .._staging import Array
-from .backfit import Backfit, Backfitter
+from .backfit import Backfit, Backfitter, Curves
 from .crossfit import WIDEST
 from .lesson import Lesson
 from .stage import Candidate, Change, Stage
@@ -32,15 +34,24 @@ class Additive:
         backfitter = Backfitter(lesson)
         return cls(backfitter, backfitter.fit(), joined)
 
+    @property
+    def values(self) -> Partial:
+        function = _joined if self.joined else _separate
+        return Partial(function, self._fit.curves, self._backfitter.level, self._backfitter.spread)
+
     def __call__(self, point: Array) -> Array:
         """The basis at one point: shape (d,), or (1,) if joined."""
-        return self._values(self._fit.curves.atoms(jnp.reshape(point, (1, -1))))[0]
+        return self.values(jnp.reshape(point, (1, -1)))[0]
 
     def __repr__(self) -> str:
         return f"Additive(joined={self.joined})"
 
     def points(self, x: np.ndarray, slopes: bool = False) -> Points:
-        return target_points(self, x, x[:1], slopes) if slopes else Points(x, self._values(self._atoms(x)))
+        if slopes:
+            return target_points(self, x, x[:1], slopes)
+        return Points(
+            x, self.values(x, self._backfitter.stencils if x is self._backfitter.lesson.x else None)
+        )
 
     def refit(self, lesson: Lesson) -> "Additive":
         return Additive.of(lesson, self.joined)
@@ -66,18 +77,13 @@ class Additive:
         bases = (replace(self, _fit=self._backfitter.again(self._fit, ~held)) for held in lesson.held_out())
         return np.stack([basis.points(lesson.x).basis for basis in bases])
 
-    def _atoms(self, x: np.ndarray) -> np.ndarray:
-        return self._fit.curves.atoms(
-            x, self._backfitter.stencils if x is self._backfitter.lesson.x else None
-        )
 
-    def _values(self, atoms: Array) -> Array:
-        level, spread, curves = self._backfitter.level, self._backfitter.spread, self._fit.curves
-        return (
-            level + spread * curves.total(atoms)[:, None]
-            if self.joined
-            else spread * atoms[:, len(curves.grids) :]
-        )
+def _joined(curves: Curves, level: Array, spread: Array, x: Array, stencils: Any = None) -> Array:
+    return level + spread * curves.total(curves.atoms(x, stencils))[:, None]
+
+
+def _separate(curves: Curves, level: Array, spread: Array, x: Array, stencils: Any = None) -> Array:
+    return spread * curves.atoms(x, stencils)[:, len(curves.grids) :]
 
 
 def tuned(lesson: Lesson, basis: Additive | None = None, name: str = "additive") -> Candidate:

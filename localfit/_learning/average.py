@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 
+from .._smoother.function import Function
 from .._smoother.target import Fit
 from .._staging import Array
 from .lesson import Lesson
@@ -48,6 +50,10 @@ class Average(NamedTuple):
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self.at(x).estimate[:, 0]
 
+    def function(self) -> Function:
+        """The estimates, as a JAX value."""
+        return Partial(_weighted_sum, [(weight, stage.surface) for weight, stage in self.members()])
+
     def refit(self, lesson: Lesson) -> "Average":
         """The same members with the same weights and bandwidths, on other rows."""
         kept = [each for each, weight in zip(self.candidates, self.weights, strict=True) if weight > 0]
@@ -69,3 +75,7 @@ class Average(NamedTuple):
             )
 
         return Response._make(map(mean, zip(*responses, strict=True)))
+
+
+def _weighted_sum(members: list[tuple[Array, Function]], x: Array) -> Array:
+    return sum(weight * function(x) for weight, function in members)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy
 
@@ -33,6 +34,7 @@ _DAMPING = 1 - 1e-10
 Stencil = tuple[np.ndarray, np.ndarray]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Curves:
     """The model, for standardised y. Its *atoms* are the standardised columns, then the curves."""
@@ -46,7 +48,7 @@ class Curves:
 
     def atoms(self, x: Array, stencils: Sequence[Stencil] | None = None) -> Array:
         """Shape (m, 2d), from NumPy or traced points."""
-        xp, stencils = namespace(x), stencils or self.stencils(x)
+        xp, stencils = namespace(self, x), stencils or self.stencils(x)
         curves = [(xp.asarray(v)[at] * by).sum(1) for v, (at, by) in zip(self.values, stencils, strict=True)]
         return xp.concatenate([(x - self.centre[None]) / self.scale[None], xp.stack(curves, axis=1)], axis=1)
 

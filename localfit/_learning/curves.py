@@ -24,7 +24,7 @@ class Grid(NamedTuple):
 
     def locate(self, x: Array) -> tuple[Array, Array]:
         """The interval that each value belongs to, and its position there, from 0 to 1 if it is inside."""
-        xp = namespace(x)
+        xp = namespace(self, x)
         nodes = xp.asarray(self.nodes)
         cell = xp.clip(xp.searchsorted(nodes, x) - 1, 0, len(nodes) - 2)
         return cell, (x - nodes[cell]) / (nodes[cell + 1] - nodes[cell])
@@ -34,16 +34,16 @@ class Grid(NamedTuple):
 
         This is Hermite interpolation, with each node's slope from the parabola through it and its neighbours.
         """
-        xp, (cell, position) = namespace(x), self.locate(x)
+        xp, (cell, position) = namespace(self, x), self.locate(x)
         t = xp.where(position < 0, 0, xp.where(position > 1, 1, position))
-        gaps = np.diff(self.nodes)
-        share = np.concatenate([[0], gaps[1:] / (gaps[1:] + gaps[:-1]), [1]])  # of the chord before a node
-        before, after = (np.append(1, gaps[1:] / gaps[:-1]), np.append(gaps[:-1] / gaps[1:], 1))
-        left, right = xp.asarray(share[:-1])[cell], xp.asarray(1 - share[1:])[cell]
+        gaps = xp.diff(self.nodes)
+        share = gaps[1:] / (gaps[1:] + gaps[:-1])  # of the chord before a node
+        before, after = (xp.append(1, gaps[1:] / gaps[:-1]), xp.append(gaps[:-1] / gaps[1:], 1))
+        left, right = xp.append(0, share)[cell], xp.append(1 - share, 0)[cell]
         # The cubic is the chord, plus each end's departure from the chord's slope times its Hermite function.
         first, second = t * (1 - t) ** 2 * left, -(t**2) * (1 - t) * right
         rise = position - first - second
-        first, second = first * xp.asarray(before)[cell], second * xp.asarray(after)[cell]
+        first, second = first * before[cell], second * after[cell]
         index = xp.clip(cell[:, None] + np.arange(-1, 3)[None], 0, len(self.nodes) - 1)
         return index, xp.stack([-first, 1 + first - rise, rise - second, second], axis=1)
 

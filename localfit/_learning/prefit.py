@@ -3,14 +3,12 @@
 from dataclasses import dataclass, replace
 from itertools import product
 
-import jax.numpy as jnp
 import numpy as np
 
-from .. import _monomials as monomials
-from .._smoother.solve import factorise
+from .._smoother.function import Function
 from .._smoother.target import Points
 from .._smoother.widening import evaluate_widening
-from .._staging import Array
+from .._staging import Array, namespace
 from .._window import Window
 from . import polynomials
 from .lesson import Lesson
@@ -44,15 +42,13 @@ class Prefit:
     def degree(self) -> int:
         return self._stage.degree
 
+    @property
+    def values(self) -> Function:
+        return self._stage.surface
+
     def __call__(self, point: Array) -> Array:
-        """The first fit (4) at one point, shape (1,). It visits every row."""
-        lesson = self._stage.lesson
-        offsets = lesson.x - jnp.reshape(point, (1, -1))
-        decay = 0.5 * (self._stage.window.scaled(offsets) ** 2).sum(1)
-        weights = lesson.weights * jnp.exp(decay.min() - decay)
-        terms = monomials.evaluate(offsets.T / lesson.scales.width[:, None], self.degree)
-        sums = jnp.matmul(terms * weights[None], jnp.vstack([terms, lesson.y[None]]).T, precision="highest")
-        return factorise(sums[:, :-1], jnp.eye(len(sums), dtype=sums.dtype)[0]).solve(sums[:, -1])[:1]
+        """The first fit at one point, shape (1,)."""
+        return self.values(namespace(point).reshape(point, (1, -1)))[0]
 
     def __repr__(self) -> str:
         return f"Prefit(bandwidth={np.asarray(self.bandwidth).tolist()}, degree={self.degree})"

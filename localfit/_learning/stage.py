@@ -8,7 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._inputs.bandwidth import checked_window
-from .._inputs.terms import Basis, target_points
+from .._inputs.terms import Basis, basis_function, target_points
+from .._smoother.function import Function, LocalFunction
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points
 from .._smoother.widening import evaluate_widening
@@ -25,6 +26,10 @@ class LearntBasis(Protocol):
 
     def __call__(self, point: Array) -> Array:
         """Φ at one point, in JAX."""
+
+    @property
+    def values(self) -> Function:
+        """Φ at many points, as a JAX value."""
 
     def points(self, x: np.ndarray, slopes: bool = False) -> Points:
         """Φ at many points, and D_x if `slopes`."""
@@ -56,6 +61,12 @@ class Stage:
     def function(self) -> Basis | None:
         """Φ as a function of one point."""
         return self.basis
+
+    @cached_property
+    def surface(self) -> LocalFunction:
+        """The estimates, as a JAX value."""
+        basis = basis_function(self.function) if self.basis is None else self.basis.values
+        return LocalFunction.of(self._smoother, self.window, basis)
 
     @cached_property
     def window(self) -> Window:

@@ -15,6 +15,7 @@ from .._learning.prefit import Prefit
 from .._learning.probes import Probed
 from .._learning.stage import Stage
 from .._selection.criteria import root_ratio
+from .._smoother.function import Function
 from .._smoother.target import Fit
 from .local import Trained, Training
 from .state import at_known, for_copies, trace
@@ -80,6 +81,9 @@ class LearntState(Trained):
     def at_targets(self, x: np.ndarray, gradient: bool = False) -> Fit:
         self.training.check_basis()
         return at_known(lambda x: self.average.at(x, gradient), x, self.average.lesson.x[:1])
+
+    def function(self) -> Function:
+        return self.average.function()
 
     def at_rows(self, extra: str | None = None) -> Fit:
         """Fit at the training rows. With an `extra`, leverages and variances allow for the learning."""

@@ -13,13 +13,14 @@ from .._inference.limits import Inference
 from .._inference.linear import Correction, LinearSmoother
 from .._inference.narrowing import narrowed
 from .._inputs.arrays import Data
-from .._inputs.terms import Basis, basis_values, function_name, target_points
+from .._inputs.terms import Basis, basis_function, basis_values, function_name, target_points
 from .._selection.copies import merge_copies
 from .._selection.criteria import Scoring
 from .._selection.direct import cross_validate
 from .._selection.held_out import with_level_leverage
 from .._selection.survey import surveyed
 from .._smoother.equivalent import itself, summaries
+from .._smoother.function import Function, LocalFunction
 from .._smoother.global_fit import global_terms
 from .._smoother.guard import TEXTBOOK, Guard
 from .._smoother.smoother import Smoother, by_response, fit_by_response, in_working_units, prepare
@@ -164,6 +165,10 @@ class LocalState(Trained):
 
     def at_targets(self, x: np.ndarray, gradient: bool = False) -> Fit:
         return self._at(self.points(x, gradient), None)
+
+    def function(self) -> Function:
+        basis = basis_function(self.training.basis)
+        return LocalFunction.of(self.training.smoother, self.window, basis, self.per_response)
 
     def at_rows(self, extra: str | None = None) -> Fit:
         return self._own if extra is None else self._at(self.training.rows, extra)

@@ -1,7 +1,8 @@
 """The numbers that a fitted model gives."""
 
 import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,10 +17,13 @@ from .._inputs.sample import Sample
 from .._limits import check_results
 from .._selection.space import Selection
 from .._smoother.target import Fit, Status
+from .._staging import traced
+from .function import ModelFunction
 from .interval import Context, Estimates, Interval
 from .intervals import Intervals, checked_precision, checked_request, on_scale_of_y
 from .learnt import Compared, LearntState
 from .likelihood import LikelihoodState
+from .local import Trained
 from .robust import RobustState
 from .state import State
 from .summary import Settings
@@ -30,9 +34,11 @@ class WindowWarning(UserWarning):
     """Some targets had too little data in their windows, and were fitted another way."""
 
 
-def host_precision() -> AbstractContextManager[Any]:
-    """Allow float64 for a while, except on a TPU, without touching the user's configuration."""
-    return jax.enable_x64(jax.default_backend() != "tpu")
+@contextmanager
+def host_precision() -> Iterator[None]:
+    """Compute at once, even inside the user's `jit`, and except on a TPU in float64, whatever the configuration."""
+    with jax.enable_x64(jax.default_backend() != "tpu"), jax.core.eval_context():
+        yield
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +75,28 @@ class Results:
     def candidates(self) -> tuple[Compared, ...]:
         """The fits that `basis="auto"` compared, with their scores and weights; else empty."""
         return self._state.candidates if isinstance(self._state, LearntState) else ()
+
+    @property
+    def function(self) -> ModelFunction:
+        """`predict` as a callable pytree, for `jit`, `grad`, `vmap` and `jax.export`. It takes what `encode` gives.
+
+        Its leaves are the model's arrays. It follows JAX's dtype rules, uses the exact engine, and does not warn.
+
+        Example:
+            >>> from localfit import fit
+            >>> x = np.arange(10.0)
+            >>> print(f"{jax.grad(fit(x, 2 * x + 1, bandwidth=1).function)(2.25):.3f}")
+            2.000
+        """
+        with host_precision():
+            if isinstance(self._state, Trained):
+                self._state.training.check_basis()
+            return self._function
+
+    def encode(self, targets: Any) -> np.ndarray:
+        """Targets for `function`: floats in the model's column order, with dates as days and levels as codes."""
+        x, shape = self._targets(targets, False)
+        return np.array(x if shape else x.squeeze())
 
     def predict(self, targets: Any, *, link: bool = False) -> np.ndarray:
         """The estimate at each target: shape (m,), or (m, k) for several responses; NaN if it is missing.
@@ -242,6 +270,11 @@ class Results:
         return 1 - lost / np.where(np.ptp(y, axis=0) > 0, variance, np.inf), size * np.sqrt(lost)
 
     def _targets(self, targets: Any, gradient: bool) -> tuple[np.ndarray, tuple[int, ...]]:
+        if traced(targets):
+            raise ValueError(
+                "a model's methods take concrete targets. Under jit, grad or vmap, use model.function, which gives"
+                " the estimates of model.predict as a JAX function"
+            )
         x, shape = self._sample.columns.targets(targets)
         check_results(*x.shape[: 1 + gradient], len(self._sample.responses))
         return x, shape
@@ -250,6 +283,14 @@ class Results:
         x, shape = self._targets(targets, gradient)
         with host_precision():
             return self._state.at_targets(x, gradient), shape
+
+    @cached_property
+    def _function(self) -> ModelFunction:
+        state, data = self._state, self._sample.used
+        stand_in = data.x[:1].copy()
+        return ModelFunction(
+            state.function(), stand_in, self._settings.family, data.response_shape, state.dtype
+        )
 
     @cached_property
     def _intervals(self) -> Intervals:

@@ -5,13 +5,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 
 from .._selection.criteria import root_ratio
+from .._smoother.function import Function
 from .._smoother.target import Fit, Points
 from .._sparse.limits import PartialInference
 from .._sparse.partial import PartialFit
 from .._sparse.roles import Evidence
 from .._sparse.structure import Term
+from .._staging import Array
 from .model import Model
 from .results import host_precision
 from .state import at_known, for_copies, noise_level, trace
@@ -28,8 +31,13 @@ class Scaling(NamedTuple):
     centre: np.ndarray
     scale: np.ndarray
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.centre) / self.scale
+    def __call__(self, x: Array) -> Array:
+        lead = (None,) * (x.ndim - 1)
+        return (x - self.centre[lead]) / self.scale[lead]
+
+
+def _of_scaled(function: Function, scaling: Scaling, x: Array) -> Array:
+    return function(scaling(x))
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,9 @@ class SparseState:
     def at_targets(self, x: np.ndarray, gradient: bool = False) -> Fit:
         fit = at_known(lambda x: self.fit.at(self.scaling(x), gradient), x, self.scaling.centre)
         return fit._replace(gradient=fit.gradient / self.scaling.scale[:, None]) if gradient else fit
+
+    def function(self) -> Function:
+        return Partial(_of_scaled, self.fit.function(), self.scaling)
 
     def at_rows(self, extra: str | None = None) -> Fit:
         unit = self.weights.max() / self.fit.rows.weights.max()

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from .._inference.limits import Limits, Request
+from .._smoother.function import Function
 from .._smoother.target import Fit, Points, Status
 
 
@@ -28,6 +29,9 @@ class State(Protocol):
 
     def at_targets(self, x: np.ndarray, gradient: bool = False) -> Fit:
         """Fit at new points, with NaN where they are missing."""
+
+    def function(self) -> Function:
+        """The estimates of `at_targets`, as a JAX value."""
 
     def at_rows(self, extra: str | None = None) -> Fit:
         """Fit at the training rows."""

@@ -8,7 +8,7 @@ import scipy
 from .. import _monomials as monomials
 from .._engine.exact import Design
 from .._families import Family
-from .._staging import Array
+from .._staging import Array, namespace
 
 _MOST_SWEEPS, _SETTLED = 100, 1e-7
 """Any global model gives a sound local fit, so one that has not quite settled does no harm."""
@@ -28,17 +28,20 @@ class GlobalFit(NamedTuple):
     effects: tuple[np.ndarray, ...]  # (levels, k) for each column of categories
     level_ridges: np.ndarray  # (columns of categories, k) the weight of the rows at 0 that shrink them
 
-    def of_levels(self, codes: np.ndarray) -> Array:
+    def of_levels(self, codes: Array) -> Array:
         """The sum of the effects, (rows, k), for the columns of categories."""
         # A level that only rows of no weight have may lie beyond the table. It has no effect.
-        tables = (np.pad(effects, [(0, 1), (0, 0)]) for effects in self.effects)
+        xp = namespace(self, codes)
+        tables = (xp.pad(effects, [(0, 1), (0, 0)]) for effects in self.effects)
         return sum(table.take(column, 0, mode="clip") for table, column in zip(tables, codes.T, strict=True))
 
 
-def global_terms(design: Design, basis: np.ndarray) -> np.ndarray:
+def global_terms(design: Design, basis: Array) -> Array:
     """The terms of the global polynomial, with rows along the last axis."""
     assert design.ridge is not None
-    z = np.subtract(basis.T, design.ridge.mean[:, None], dtype=float, order="C")
+    xp = namespace(design.ridge.mean, basis)
+    z = np.array(basis.T, float, order="C") if xp is np else xp.asarray(basis).T
+    z -= design.ridge.mean[:, None]
     z /= design.ridge.deviation[:, None]
     return monomials.evaluate(z, design.degree)
 
@@ -52,9 +55,9 @@ def global_gradient(design: Design, coefficients: np.ndarray, basis: np.ndarray)
     )
 
 
-def level_codes(design: Design, x: np.ndarray) -> np.ndarray:
+def level_codes(design: Design, x: Array) -> Array:
     """The columns of categories, as whole numbers."""
-    return x[:, np.flatnonzero(design.kernel.categorical)].astype(np.intp)
+    return x[:, np.flatnonzero(design.kernel.categorical)].astype(int)
 
 
 def working(family: Family | None, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -85,7 +85,7 @@ def with_guard(
     return design, whole
 
 
-def global_offset(design: Design, whole: GlobalFit | None, points: Points) -> np.ndarray | None:
+def global_offset(design: Design, whole: GlobalFit | None, points: Points) -> Array | None:
     """What the engines' estimates lack of the global model. For a likelihood they include its polynomial."""
     if whole is None:
         return None

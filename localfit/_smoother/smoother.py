@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import lax
 from jax.sharding import Mesh
 
 from .._engine.exact import Design, Sources
-from .._engine.tiles import FEW_ROWS, Layout
+from .._engine.tiles import FEW_ROWS, Layout, bucket
 from .._families import Family
 from .._kernels import Weighting
 from .._progress import progress
-from .._staging import Array, column_range, detach, each, namespace, traced
+from .._staging import Array, column_range, detach, namespace, take, traced
 from .._warp import Warp
 from .._window import Window
 from .bulk import Bulk
@@ -55,6 +57,7 @@ class Smoother:
     global_fit: GlobalFit | None = None
     warped_rows: tuple[Points, Points] | None = None  # as given and in working units, so as to warp them once
     knots: np.ndarray | None = None  # the guard's, in working units
+    ordered: bool = field(default=False, metadata={"static": True})  # the rows are in a spatial order already
 
     @property
     def dtype(self) -> np.dtype:
@@ -71,10 +74,10 @@ class Smoother:
         return self.global_fit is not None and not self.data.textbook
 
     @cached_property
-    def mean_weight(self) -> float:
+    def mean_weight(self) -> Array:
         """Of the rows that have any. Leverages and variances are stated for a row of weight 1."""
         weights = self.data.sources.weight
-        return weights.sum() / np.count_nonzero(weights)
+        return weights.sum() / namespace(weights).count_nonzero(weights)
 
     @cached_property
     def least_squares(self) -> "Smoother":
@@ -105,6 +108,9 @@ class Smoother:
         bulk.guide = self.guide
         if self.plan is not None:
             bulk.order = Layout(self.plan.order, len(bulk.x))
+        elif self.ordered:
+            rows = len(bulk.x)
+            bulk.order = Layout(np.minimum(np.arange(bucket(rows), dtype=np.int32), rows - 1), rows)
         return bulk
 
     @property
@@ -121,6 +127,30 @@ class Smoother:
     def condensed(self) -> Bulk:
         """`bulk`, for fits that leave no row out."""
         return self.bulk if len(self.bulk.x) <= FEW_ROWS // 2 or traced(self.data) else self.bulk.condensed
+
+    def in_order(self) -> "Smoother":
+        """The same fit by the exact engine, with the rows in their spatial order, so that no trace sorts them."""
+        if self.ordered:
+            return self
+        index = self.layout.index[: self.layout.rows]
+        sources = jax.tree.map(lambda array: take(array, index), self.data.sources)
+        data = replace(self.data, sources=sources, polynomial=False, mesh=None, warp=None)
+        return replace(self, data=data, guide=None, plan=None, engine=EXACT, warped_rows=None, ordered=True)
+
+    def centred(self) -> "Smoother":
+        """With the origin among the rows, so that all else can be rounded to float32 later."""
+        data, (x, basis) = self.data, self.data.sources[:2]
+        shift = Points(np.where(data.kernel.categorical, 0, _middle(x)), _middle(basis))
+        if (ridge := data.ridge) is not None:
+            warp = ridge.warp and ridge.warp.in_units(shift.x[0])
+            ridge = ridge._replace(mean=ridge.mean - shift.basis[0], warp=warp)
+        data = data.with_sources(x=x - shift.x, basis=basis - shift.basis)
+        return replace(
+            self,
+            data=replace(data, limits=data.limits - shift.basis, ridge=ridge),
+            origin=Points(self.origin.x + shift.x, self.origin.basis + shift.basis),
+            knots=None if self.knots is None else self.knots - shift.x,
+        )
 
     def response(self, column: Array) -> "Smoother":
         """The same smoother for one column of y."""
@@ -211,14 +241,18 @@ def _origin(array: Array, dtype: np.dtype) -> np.ndarray:
     """A middling value of each column if the array is about to lose digits, else zero."""
     if traced(array) or array.dtype == dtype:
         return np.zeros((1, array.shape[1]))
+    return _middle(array)
+
+
+def _middle(array: np.ndarray) -> np.ndarray:
     sample = np.sort(array[:: max(1, len(array) // 128)], axis=0)
     return sample[None, len(sample) // 2]
 
 
 def _rounded(points: Points, origin: Points, dtype: np.dtype) -> Points:
-    def cast(array: Array, origin: np.ndarray) -> Array:
-        if origin.any():
-            array = array - origin.astype(array.dtype)
+    def cast(array: Array, origin: Array) -> Array:
+        if traced(origin) or origin.any():
+            array = array - origin
         return array.astype(dtype, copy=False)
 
     slopes = None if points.slopes is None else points.slopes.astype(dtype)
@@ -264,14 +298,18 @@ def by_response(
 ) -> Any:
     """Stack `function(smoother of one response, its item)` along a new first axis."""
     columns = np.arange(len(smoother.level))
+
+    def one(item: tuple[Array, Any]) -> Any:
+        return function(smoother.response(item[0]), item[1])
+
+    if traced(smoother, items, context):
+        return lax.map(one, (columns, items))
+    results = []
     with progress("responses", "responses", len(columns)) as advance:
-
-        def one(item: tuple[Array, Any]) -> Any:
-            result = function(smoother.response(item[0]), item[1])
+        for column in columns:
+            results.append(one((column, jax.tree.map(itemgetter(column), items))))
             advance(1)
-            return result
-
-        return each(one, (columns, items), smoother, *context)
+    return jax.tree.map(lambda *parts: namespace(parts).stack(parts), *results)
 
 
 def fit_by_response(

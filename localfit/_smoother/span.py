@@ -1,8 +1,7 @@
 """A nearest-neighbour bandwidth, as loess defines it."""
 
-import math
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,34 +9,98 @@ import numpy as np
 from .._engine.neighbours import kth_nearest
 from .._engine.planning import sample
 from .._kernels import Weighting
+from .._staging import Array, detach, namespace
 from .._window import Window
 
 _TIED = 1e-9
 """The radius where all the neighbours lie at the target, in units of the columns' spread."""
 
 
+class Neighbours(NamedTuple):
+    """The radius at any target: the distance within which a share of the rows lies."""
+
+    rows: Array  # as `scaled`
+    origin: Array  # (1, d)
+    scale: Array  # (d,) the unit of distance along each column
+    share: Array
+    count: Array  # of the rows within the radius. It is a float, so that every leaf has derivatives
+
+    @classmethod
+    def of(cls, x: Array, share: Array, present: Array) -> "Neighbours":
+        """Among the rows that are `present`."""
+        xp = namespace(x, present)
+        origin = detach(xp.median(x[:: max(len(x) // 128, 1)], axis=0))[None]
+        unset = cls(
+            None, origin, xp.stack([_trimmed_deviation(column, present) for column in x.T]), None, None
+        )
+        rows = unset.scaled(x)
+        if xp is not np or not present.all():
+            rows = xp.where(present[:, None], rows, 4 * _farthest(rows))
+        return unset._replace(rows=rows).with_share(share, present.sum())
+
+    def with_share(self, share: Array, rows: Array) -> "Neighbours":
+        xp = namespace(share, rows)
+        # In float32 the product may fall short of a whole number by more than loess's margin.
+        margin = 1e-5 + 2 * np.finfo(xp.asarray(share * 1.0).dtype).eps * rows * share
+        return self._replace(
+            share=xp.asarray(share * 1.0), count=xp.clip(xp.floor(rows * share + margin), 1, rows)
+        )
+
+    def scaled(self, points: Array) -> Array:
+        points = (points - self.origin) / self.scale[None]
+        return namespace(points).clip(points, -_farthest(points), _farthest(points))
+
+    def offsets(self, targets: Array) -> Array:
+        """To each target from the farthest of its neighbours, in units of `scale`."""
+        targets = self.scaled(targets)
+        return targets - kth_nearest(self.rows, targets, self.count.astype(int))
+
+    def radius(self, offsets: Array) -> Array:
+        """From those. A share beyond 1 stretches the distance to the last row."""
+        xp = namespace(self, offsets)
+        return xp.sqrt(xp.maximum((offsets**2).sum(1), _TIED**2) * xp.maximum(self.share, 1))
+
+    def precision(self, kernel: Weighting, dtype: np.dtype) -> Array:
+        """1/h for a radius of 1: a compact kernel ends there, and a Gaussian's standard deviation is 1 ÷ 2.5."""
+        # The farthest neighbour has full weight in a uniform window, so rounding must not shut it out.
+        slack = float(np.finfo(dtype).eps) ** 0.6 * (kernel.shape == "uniform")
+        return (2.5 if kernel.gaussian else 1 - slack) / self.scale
+
+    def window(self, targets: Array, kernel: Weighting, dtype: np.dtype) -> Window:
+        """A bandwidth for each target."""
+        return Window(self.precision(kernel, dtype)[None] / self.radius(self.offsets(targets))[:, None])
+
+    @property
+    def nominal(self) -> Window:
+        """About the window among evenly spread rows, which unlike the real one does not close up on ties."""
+        return Window(1 / (self.scale * self.share))
+
+
 @jax.tree_util.register_static
 class Span:
-    """The radius at any target: the distance within which this share of the rows lies."""
+    """The `Neighbours` among a model's rows, with what has been worked out about them."""
 
     def __init__(self, x: np.ndarray, share: float, like: "Span | None" = None) -> None:
         """`like` is a span of the same rows, whose scaling is reused."""
-        self.x, self.share = x, share
-        self.scale: np.ndarray = like.scale if like else _trimmed_deviation(x)
-        self.count = min(max(math.floor(len(x) * share + 1e-5), 1), len(x))
-        self._origin = np.median(x[:: max(len(x) // 128, 1)], axis=0)
+        self.neighbours: Neighbours = (
+            like.neighbours.with_share(share, len(x))
+            if like
+            else Neighbours.of(np.sort(x, 0) if x.shape[1] == 1 else x, share, np.ones(len(x), bool))
+        )
+        self.x, self.share, self.scale, self.count = (
+            x,
+            share,
+            self.neighbours.scale,
+            int(self.neighbours.count),
+        )
         self._recent = list[tuple[np.ndarray, np.ndarray]]()
-        self._rows: np.ndarray = like._rows if like else self._scaled(np.sort(x, 0) if x.shape[1] == 1 else x)
         self.levels = dict[Any, Any]()  # by their lattice
 
     def with_share(self, share: float) -> "Span":
         return Span(self.x, share, self)
 
     def window(self, kernel: Weighting, dtype: np.dtype) -> Window:
-        """A compact kernel ends at the radius, and a Gaussian's standard deviation is the radius ÷ 2.5."""
-        # The farthest neighbour has full weight in a uniform window, so rounding must not shut it out.
-        slack = float(np.finfo(dtype).eps) ** 0.6 * (kernel.shape == "uniform")
-        return Window((2.5 if kernel.gaussian else 1 - slack) / self.scale, span=self)
+        return Window(self.neighbours.precision(kernel, dtype), span=self)
 
     def radius(self, targets: np.ndarray, index: Any = slice(None)) -> np.ndarray:
         """At some of the targets, in units of `scale`. The last few answers are kept, since each refit asks again."""
@@ -46,24 +109,23 @@ class Span:
             radius = np.full(len(targets), np.nan)
             self._recent = [(targets.copy(), radius), *self._recent[:3]]
         if len(new := np.arange(len(targets))[index][np.isnan(radius[index])]):
-            radius[new] = self._stretched(_offsets(self._rows, self._scaled(targets[new]), self.count))
+            radius[new] = self.neighbours.radius(self.neighbours.offsets(targets[new]))
         return radius[index]
 
     def slopes(self, targets: np.ndarray) -> np.ndarray:
         """The gradient of the radius's logarithm."""
-        offsets = _offsets(self._rows, self._scaled(targets), self.count)
+        offsets = self.neighbours.offsets(targets)
         return offsets / np.maximum((offsets**2).sum(1, keepdims=True), _TIED**2) / self.scale
 
     @cached_property
     def least(self) -> float:
         """About the radius where the rows are densest."""
         # A thinned set of rows, with as much smaller a count, has about the same radii.
-        generator, step = np.random.default_rng(0), max(self.count // 64, 1)
-        rows = (
-            self._rows if step == 1 else self._rows[generator.integers(len(self.x), size=len(self.x) // step)]
-        )
-        offsets = _offsets(rows, generator.choice(self._rows, 64), min(self.count // step, len(rows)))
-        return float(np.quantile(self._stretched(offsets), 0.2))
+        generator, step, every = np.random.default_rng(0), max(self.count // 64, 1), self.neighbours.rows
+        rows = every if step == 1 else every[generator.integers(len(every), size=len(every) // step)]
+        targets = generator.choice(every, 64)
+        offsets = targets - kth_nearest(rows, targets, min(self.count // step, len(rows)))
+        return float(np.quantile(self.neighbours.radius(offsets), 0.2))
 
     @cached_property
     def ties(self) -> float:
@@ -71,22 +133,20 @@ class Span:
         counts = np.unique(some := sample(self.x, 4096), axis=0, return_counts=True)[1]
         return 1 + float(counts @ (counts - 1)) * len(self.x) / len(some) ** 2
 
-    def _scaled(self, points: np.ndarray) -> np.ndarray:
-        return np.clip((points - self._origin) / self.scale, -1e100, 1e100)
 
-    def _stretched(self, offsets: np.ndarray) -> np.ndarray:
-        return np.maximum(np.linalg.norm(offsets, axis=1), _TIED) * math.sqrt(max(self.share, 1))
-
-
-def _offsets(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
-    return targets - kth_nearest(rows, targets, k)
+def _farthest(points: Array) -> float:
+    """A distance whose square is well within range."""
+    return float(np.finfo(points.dtype).max) ** 0.32
 
 
-def _trimmed_deviation(x: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation without a tenth of its values at either end; if that is 0, with them."""
-    trim, scales = math.ceil(0.1 * len(x)), []
-    for column in x.T:
-        middle = np.sort(column)[trim : len(x) - trim]
-        kept = middle if len(middle) > 1 and middle[-1] > middle[0] else column
-        scales.append((kept / width).std(ddof=1) * width if (width := np.ptp(kept)) else 1.0)
-    return np.array(scales)
+def _trimmed_deviation(column: Array, present: Array) -> Array:
+    """The standard deviation without a tenth of the values at either end; if that is 0, with them."""
+    xp, count = namespace(column, present), present.sum()
+    ordered, trim = xp.sort(xp.where(present, column, xp.inf)), -(-count // 10)
+    trim = xp.where(ordered[count - 1 - trim] > ordered[xp.minimum(trim, count - 1)], trim, 0)
+    low, high = detach((ordered[trim], ordered[count - 1 - trim]))
+    width, places = xp.where(high > low, high - low, 1), xp.arange(len(column))
+    kept, count = (places >= trim) & (places < count - trim), (count - 2 * trim).astype(column.dtype)
+    z = xp.where(kept, ordered - low, 0) / width  # Dividing by it keeps the squares in range.
+    variance = (kept * (z - z.sum() / count) ** 2).sum() / xp.maximum(count - 1, 1)
+    return width * xp.sqrt(xp.where(high > low, variance, 1))

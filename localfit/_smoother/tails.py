@@ -7,6 +7,7 @@ import numpy as np
 
 from .._engine.exact import Design
 from .._engine.lattice import within
+from .._staging import Array, namespace
 from .._warp import Warp
 from .._window import Window
 
@@ -38,17 +39,24 @@ def tail_knots(x: np.ndarray, warp: Warp) -> np.ndarray | None:
     return knots
 
 
+def grown(knots: Array, u: Array, window: Window, design: Design) -> Window:
+    """The window of each target, which is as given between the knots. Both are in the kernel's coordinates."""
+    xp = namespace(knots, u, window)
+    past = u - xp.clip(u, knots[:1], knots[1:])
+    rate = (xp.atleast_2d(window.sharpness) * (_REACH if design.kernel.compact else 1 / _REACH)) ** 2
+    wanted = (rate * past**2).sum(1, keepdims=True)
+    most = _GROWTH_PER_ROW * max(_ROWS_PER_ROOT * len(design.sources.x) ** 0.5 - 1, 0)
+    share = (wanted > _LEAST_GROWTH) * most / (most + xp.maximum(wanted, _LEAST_GROWTH))
+    square = 1 + share * wanted
+    precision = xp.atleast_2d(window.precision) / xp.sqrt(square)
+    return Window(precision, window.whitening, stretch=share**2 * rate * past / square)
+
+
 def tail_windows(
     knots: np.ndarray, u: np.ndarray, window: Window, design: Design
 ) -> tuple[np.ndarray, Window]:
-    """Which targets lie beyond the knots, and a window for each. Both are in the kernel's coordinates."""
+    """Which targets have a window that has `grown`, and those windows."""
     outside = np.flatnonzero(~within(u, *knots))
-    past = u[outside] - np.clip(u[outside], knots[:1], knots[1:])
-    rate = (window.sharpness[None] * (_REACH if design.kernel.compact else 1 / _REACH)) ** 2
-    wanted = (rate * past**2).sum(1, keepdims=True)
-    kept = wanted[:, 0] > _LEAST_GROWTH
-    most = _GROWTH_PER_ROW * max(_ROWS_PER_ROOT * len(design.sources.x) ** 0.5 - 1, 0)
-    share = most / (most + wanted[kept])
-    square = 1 + share * wanted[kept]
-    stretch = share**2 * rate * past[kept] / square
-    return outside[kept], Window(window.precision / np.sqrt(square), window.whitening, stretch=stretch)
+    windows = grown(knots, u[outside], window, design)
+    kept = np.flatnonzero((windows.precision < window.precision).any(1))
+    return outside[kept], windows.take(kept)

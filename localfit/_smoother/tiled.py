@@ -67,7 +67,10 @@ def one_pass(
     """The fits, and which of them still need the careful pass."""
     count, under_trace = len(live), staged(design, points, window)
     design = facing(design, count)
-    size, step = (bucket(count),) * 2 if under_trace else _chunking(design, points, window)
+    whole = (
+        count if count <= 32 else bucket(count)
+    )  # Under `vmap`, each single target would else fill a tile.
+    size, step = (whole, whole) if under_trace else _chunking(design, points, window)
     rows = layout(points.x, count + size, design.tile_shape(size)[1], _guide(window, points.x))
     chunks = [
         Layout(rows.index[start : start + size], min(step, count - start)) for start in range(0, count, step)

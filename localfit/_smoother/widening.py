@@ -1,13 +1,19 @@
 """The failure policy of the model: widen the windows that do not determine their estimate, and mark thin ones."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from .._staging import Array, namespace, traced
 from .._window import Window
 from .fit import fit_at
 from .nodes import term_count
-from .smoother import Smoother
+from .smoother import Smoother, in_working_units
+from .tails import grown
 from .target import Fit, Points, Status
 
 _FACTORS = 0.5 ** np.arange(100)
@@ -20,19 +26,20 @@ _FARTHEST = 1e9
 
 
 def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra: str | None = None) -> Fit:
-    """`fit_at` on the host, with each failed target refitted and marked `WIDENED` or `REDUCED`.
+    """`fit_at`, with each failed target refitted and, unless traced, marked `WIDENED` or `REDUCED`.
 
     The narrowest window that identifies an estimate extrapolates wildly from a couple of rows. So a window
     doubles until it has all the terms of the global fit, and a variance near that of one observation or,
     for a target far outside the data, near the global fit's.
     """
+    if traced(smoother, points, window):
+        smoother = smoother.in_order()
+        factors = _widening_factors(*lax.stop_gradient((smoother, points, window)))
+        return _fit_scaled(smoother, points, window, factors, extra)
     fit = fit_at(smoother, points, window, extra)
     if points.slopes is None and not fit.status.any():
         return fit
-    failed, terms = (
-        (fit.status == Status.UNIDENTIFIED) | (fit.status == Status.EMPTY),
-        term_count(smoother.data),
-    )
+    failed, terms = _failed(fit), term_count(smoother.data)
     # A window that holds the target's own row alone gives its value, but no slope.
     if points.slopes is not None and (short := (fit.status == Status.OK) & (fit.rank < terms)).any():
         failed |= short & (fit.rank < _probe(smoother, points, window, np.flatnonzero(short)[:1], 0).rank)
@@ -40,8 +47,7 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
         return fit
 
     def steady(_: np.ndarray, trial: Fit, widest: Fit) -> np.ndarray:
-        most = np.maximum(1 / smoother.mean_weight, 4 * widest.variance)
-        return _resolved(smoother, trial) & (trial.variance <= most)
+        return _steady(smoother, trial, widest)
 
     for index, factor, found in widened(
         smoother, points, window, np.flatnonzero(failed), terms, _FACTORS, steady
@@ -51,6 +57,56 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
             found = refit._replace(status=found.status)
         fit.put(index, found)
     return fit
+
+
+def _failed(fit: Fit) -> Array:
+    return (fit.status == Status.UNIDENTIFIED.value) | (fit.status == Status.EMPTY.value)
+
+
+def _complete(trial: Fit, widest: Fit, terms: int) -> Array:
+    """Whether a fit has this many terms, or as many as the global fit. If even that fails, it needs no more."""
+    xp, hopeless = namespace(trial, widest), widest.status != Status.OK.value
+    enough = trial.rank >= xp.where(hopeless, widest.rank, xp.minimum(widest.rank, terms))
+    return enough & ((trial.status == Status.OK.value) | hopeless)
+
+
+def _steady(smoother: Smoother, trial: Fit, widest: Fit) -> Array:
+    most = namespace(smoother, widest).maximum(1 / smoother.mean_weight, 4 * widest.variance)
+    return _resolved(smoother, trial) & (trial.variance <= most)
+
+
+def _widening_factors(smoother: Smoother, points: Points, window: Window) -> Array:
+    """The factor on 1/h at each traced target: 1 unless its window fails.
+
+    One loop tries the window as given, then the widest, then each width in between, so one fit is compiled.
+    """
+    schedule = jnp.asarray([1, 0, *_FACTORS], smoother.dtype)
+
+    def attempt(state: tuple[Array, Array, Array, Fit]) -> tuple[Array, Array, Array, Fit]:
+        step, pending, factors, widest = state
+        # Missing targets cost nothing.
+        some = points._replace(x=jnp.where(pending[:, None], points.x, jnp.nan))
+        trial = _fit_scaled(smoother, some, window, jnp.full_like(factors, schedule[step]), "variance")
+        latest = Fit(None, trial.status, trial.rank, None, trial.variance)
+        widest = jax.tree.map(
+            lambda new, old: jnp.where(step == 1, new, old).astype(old.dtype), latest, widest
+        )
+        suits = _complete(trial, widest, term_count(smoother.data)) & _steady(smoother, trial, widest)
+        done = pending & jnp.where(step == 0, ~_failed(trial), (step > 1) & suits)
+        return step + 1, pending & ~done, jnp.where(done, schedule[step], factors), widest
+
+    zeros = jnp.zeros(len(points.x), smoother.dtype)
+    start = 0, zeros == 0, zeros, Fit(None, zeros, zeros, None, zeros)
+    return lax.while_loop(lambda state: (state[0] < len(schedule)) & state[1].any(), attempt, start)[2]
+
+
+def _fit_scaled(smoother: Smoother, points: Points, window: Window, factors: Array, extra: str | None) -> Fit:
+    """`fit_at` traced targets, with each one's 1/h multiplied by its factor before any tail makes it grow."""
+    window = window._replace(precision=jnp.atleast_2d(window.precision) * factors[:, None])
+    if smoother.knots is not None:
+        u = in_working_units(smoother, points).x
+        window = grown(smoother.knots, jnp.where(jnp.isfinite(u), u, 0), window, smoother.data)
+    return fit_at(replace(smoother, knots=None), points, window._replace(stretch=None), extra)
 
 
 def doubtful(smoother: Smoother, fit: Fit, least: float = _NOISIEST) -> np.ndarray:
@@ -98,12 +154,10 @@ def widened(
     """
     widest = _probe(smoother, points, window, pending, 0)
     for factor in [*factors, 0]:
-        trial, hopeless = _probe(smoother, points, window, pending, factor), widest.status != Status.OK
-        good = trial.rank >= np.where(hopeless, widest.rank, np.minimum(widest.rank, terms))
-        good &= ((trial.status == Status.OK) | hopeless) & steady(pending, trial, widest)
-        good |= factor == 0
+        trial = _probe(smoother, points, window, pending, factor)
+        good = (_complete(trial, widest, terms) & steady(pending, trial, widest)) | (factor == 0)
         if good.any():
-            marks = np.where(hopeless, Status.REDUCED.value, Status.WIDENED.value)
+            marks = np.where(widest.status == Status.OK, Status.WIDENED.value, Status.REDUCED.value)
             yield pending[good], factor, trial._replace(status=marks).take(good)
         if good.all():
             return
@@ -112,4 +166,4 @@ def widened(
 
 def _probe(smoother: Smoother, points: Points, window: Window, index: np.ndarray, factor: float) -> Fit:
     at = points._replace(slopes=None).take(index)
-    return fit_at(smoother, at, window.scaled_by(factor), "variance", passing=True)
+    return fit_at(smoother, at, window.take(index).scaled_by(factor), "variance", passing=True)

@@ -60,7 +60,7 @@ class PartialInference:
             raise TooFew(
                 f"an interval would take {len(terms) + 1:,} terms at each target; the limit is {MOST_TERMS}"
             )
-        x, basis = self.fit.coordinates(z), products(z, terms)
+        x, basis = self.fit.points(z).x, products(z, terms)
         if self._noisy is not None:
             x = np.column_stack([x, self._noisy[1](z[:, self._noisy[0]])])
         return Points(x, basis if basis.shape[1] else np.zeros((len(z), 1)))

@@ -3,7 +3,7 @@
 With S that local fit's smoother and U those terms, θ comes from regressing (I − S)y on (I − S)U.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ from .._inference.linear import Prepare
 from .._inputs.search import checked_search
 from .._selection.criteria import Scoring
 from .._selection.search import select
+from .._smoother.function import LocalFunction
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
 from .._smoother.widening import evaluate_widening
+from .._staging import Array, namespace
 from .._window import Window
 from .ranks import Ranks
 from .structure import Structure, products, slopes
@@ -38,6 +40,29 @@ class Constants(NamedTuple):
     values: np.ndarray
     root: np.ndarray  # of (ŨᵀWŨ)⁻¹, with Ũ = (I − S)U and a greatest weight of 1
     sandwich: np.ndarray  # of the covariance of θ, which allows for unequal noise
+
+
+def _local_points(structure: Structure, ranks: list[Ranks], z: Array) -> Points:
+    """The kernel sees the ranks of the nonlinear columns, shape (m, |N|)."""
+    values = [each(z[:, j]) for each, j in zip(ranks, structure.nonlinear, strict=True)]
+    return Points(
+        namespace(values).array(values).reshape(len(values), len(z)).T, products(z, structure.local(1))
+    )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class PartialFunction:
+    """The estimates of a `PartialFit`, as a JAX value."""
+
+    structure: Structure = field(metadata={"static": True})
+    ranks: list[Ranks]
+    constants: Array  # θ
+    local: LocalFunction | None
+
+    def __call__(self, z: Array) -> Array:
+        linear = (products(z, self.structure.parametric) * self.constants[None]).sum(1, keepdims=True)
+        return linear + (self.local.at(_local_points(self.structure, self.ranks, z)) if self.local else 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +88,14 @@ class PartialFit:
     def ranks(self) -> list[Ranks]:
         return [Ranks.of(self.rows.z[:, j]) for j in self.structure.nonlinear]
 
-    def coordinates(self, z: np.ndarray) -> np.ndarray:
-        """What the kernel sees: shape (m, |N|)."""
-        values = [ranks(z[:, j]) for ranks, j in zip(self.ranks, self.structure.nonlinear, strict=True)]
-        return np.array(values).reshape(len(values), len(z)).T
-
     def points(self, z: np.ndarray) -> Points:
-        return Points(self.coordinates(z), products(z, self.structure.local(1)))
+        return _local_points(self.structure, self.ranks, z)
+
+    def function(self) -> PartialFunction:
+        local = (
+            LocalFunction.of(self._smoother, Window(1 / self.bandwidth)) if self.structure.nonlinear else None
+        )
+        return PartialFunction(self.structure, self.ranks, self.constants.values, local)
 
     def smoother(self, columns: np.ndarray) -> Smoother:
         return self.rows.prepare(self._points, columns, self.rows.weights, 1, None)
@@ -94,7 +120,7 @@ class PartialFit:
 
     def terms(self, z: np.ndarray) -> np.ndarray:
         """U."""
-        return products(z, self.structure.constant + (() if self.structure.nonlinear else ((),)))
+        return products(z, self.structure.parametric)
 
     def rough(self, z: np.ndarray) -> np.ndarray:
         """U − SU at any points: the estimate's derivative in θ."""

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy
+
+from .._staging import Array, namespace, traced
 
 _LEVELS = (np.arange(32) + 0.5) / 32
 _BLUR = 0.15
@@ -24,11 +27,13 @@ class Ranks(NamedTuple):
         least = 0.01 * (centres[-1] - centres[0]) or np.ptp(column) or 1.0
         return cls(centres, np.maximum((high - low) / 2, least))
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return scipy.special.ndtr(self._scores(values)).mean(-1)
+    def __call__(self, values: Array) -> Array:
+        special = jax.scipy.special if traced(self, values) else scipy.special
+        return special.ndtr(self._scores(values)).mean(-1)
 
     def slope(self, values: np.ndarray) -> np.ndarray:
         return (np.exp(-(self._scores(values) ** 2) / 2) / self.scales).mean(-1) / np.sqrt(2 * np.pi)
 
-    def _scores(self, values: np.ndarray) -> np.ndarray:
-        return np.clip((np.asarray(values)[..., None] - self.centres) / self.scales, -40, 40)
+    def _scores(self, values: Array) -> Array:
+        xp, lead = namespace(self, values), (None,) * np.ndim(values)
+        return xp.clip((xp.asarray(values)[..., None] - self.centres[lead]) / self.scales[lead], -40, 40)

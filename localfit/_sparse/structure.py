@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._staging import Array, namespace
 from .roles import NONLINEAR, roles_in
 from .screening import columns_of, size
 from .working import Blocks
@@ -44,6 +45,11 @@ class Structure(NamedTuple):
     def linear(self) -> tuple[int, ...]:
         return tuple(sorted({j for term in self.varying + self.constant for j in term} - set(self.nonlinear)))
 
+    @property
+    def parametric(self) -> tuple[Term, ...]:
+        """The terms of U. Where N is empty no local fit holds the intercept, so the last is 1."""
+        return self.constant + (() if self.nonlinear else ((),))
+
     def local(self, order: int) -> list[Term]:
         """The local basis, without its 1: polynomials in x_N up to this order, times each varying term."""
         powers = [(), *((j,) for j in self.nonlinear)]
@@ -71,9 +77,14 @@ def _ordered(terms: set[Term] | list[Term]) -> tuple[Term, ...]:
     return tuple(sorted(terms, key=lambda term: (len(term), term)))
 
 
-def products(z: np.ndarray, terms: list[Term] | tuple[Term, ...]) -> np.ndarray:
+def products(z: Array, terms: list[Term] | tuple[Term, ...]) -> Array:
     """The terms at the rows of z, shape (m, terms)."""
-    return np.array([z[:, term].prod(1) for term in terms]).reshape(len(terms), len(z)).T
+    return (
+        namespace(z)
+        .array([z[:, np.array(term, int)].prod(1) for term in terms])
+        .reshape(len(terms), len(z))
+        .T
+    )
 
 
 def slopes(z: np.ndarray, terms: list[Term] | tuple[Term, ...], column: int) -> np.ndarray:
