@@ -63,13 +63,24 @@ class Family(Enum):
         rest = xp.maximum(mass - total, 0) + extra if self is Family.BINOMIAL else mass
         return xp.log(xp.maximum(total, 0) + extra) - xp.log(rest)
 
-    def scales(self, y: np.ndarray, weights: np.ndarray) -> Scales:
+    def admits(self, y: Array) -> Array:
+        """Whether all of y is in range."""
+        return ((y >= 0) & (y <= (1 if self is Family.BINOMIAL else np.inf))).all()
+
+    def scales(self, y: Array, weights: Array) -> Scales:
         """An event is about the least step that the data show, so that trials and the units of y are allowed for."""
-        row, outcomes = weights[weights > 0].mean(), np.stack([y, 1 - y] if self is Family.BINOMIAL else [y])
-        steps = [
-            np.quantile(size[size > 0], _SMALLEST, weights=weights[size > 0], method="inverted_cdf")
-            for size in outcomes * weights / row
-            if size.any()
-        ]
-        event = min(steps, default=1.0)
-        return Scales(row, event, self.constant(weights @ y, weights.sum(), row * event / 2))
+        xp, row = namespace(y, weights), weights.sum() / (weights > 0).sum(dtype=weights.dtype)
+        outcomes = [y, 1 - y] if self is Family.BINOMIAL else [y]
+        least = xp.stack([_least_step(each * weights / row, weights) for each in outcomes]).min()
+        event = xp.where(least < np.inf, least, 1)
+        return Scales(row, event, self.constant((weights * y).sum(), weights.sum(), row * event / 2))
+
+
+def _least_step(sizes: Array, weights: Array) -> Array:
+    """A low quantile of the sizes that are positive; infinite if none is."""
+    xp = namespace(sizes, weights)
+    if xp is np and (positive := sizes > 0).any():  # Fewer are sorted sooner.
+        sizes, weights = sizes[positive], weights[positive]
+    order = xp.argsort(sizes)
+    mass = xp.where(sizes > 0, weights, 0)[order].cumsum()
+    return xp.where(mass[-1] > 0, sizes[order[(mass < _SMALLEST * mass[-1]).sum()]], np.inf)

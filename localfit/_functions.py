@@ -8,25 +8,26 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from ._call import Call, window_at
 from ._inputs.alignment import check_aligned
-from ._inputs.arrays import Data, check_values, float_type, numbers, shaped_data
+from ._inputs.arrays import check_values, float_type, numbers, shaped_data
 from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
 from ._inputs.columns import Columns
 from ._inputs.design import prepared
-from ._inputs.engine import checked_engine, checked_plan
+from ._inputs.engine import checked_engine
 from ._inputs.kernel import KernelLike
+from ._inputs.options import check_conflicts
 from ._inputs.search import checked_scoring, checked_search
-from ._inputs.terms import Basis, checked_ridge, target_points
+from ._inputs.terms import Basis, check_terms, target_points
 from ._limits import check_results
 from ._selection.criteria import pose, root_ratio
-from ._selection.search import select
 from ._selection.space import Selection
 from ._smoother.fit import fit_at
-from ._smoother.guard import Guard
 from ._smoother.nodes import term_count
 from ._smoother.planned import Plan
 from ._smoother.resolution import came_rounded, too_coarse
-from ._smoother.smoother import Engine, Smoother, by_response, fit_by_response
+from ._smoother.smoother import Smoother, joined
+from ._smoother.span import Neighbours
 from ._smoother.target import Fit, Status
 from ._staging import Array, detach, namespace, traced
 from ._window import Window
@@ -38,11 +39,12 @@ class LocalFit(NamedTuple):
     """The solution of (3) at each target.
 
     Attributes:
-        estimate: m̂(x), shape (m,) or (m, k); NaN where the status is not `Status.OK`.
+        estimate: m̂(x), shape (m,) or (m, k); NaN unless the status is `OK` or `SEPARATED`.
         coefficients: α̂ in the user's units, shape (m, terms) or (m, terms, k). The terms are 1, then
             Φ(X) − Φ(x), then its products (for two functions: z₁², z₁z₂, z₂², z₁³, …). A term that the
-            earlier ones explain within the window is dropped, and has the coefficient 0.
-        status: A `Status` code, shape (m,), or (m, k) with a bandwidth per response.
+            earlier ones explain within the window is dropped, and has the coefficient 0. With a `family`
+            they are on the link's scale.
+        status: A `Status` code, shape (m,), or (m, k) where each response has its own bandwidth or weights.
     """
 
     estimate: jax.Array
@@ -54,13 +56,16 @@ def smooth(
     X: ArrayLike,
     y: ArrayLike,
     targets: ArrayLike,
-    bandwidth: Bandwidth,
+    bandwidth: Bandwidth | None = None,
     *,
+    span: ArrayLike | None = None,
     basis: Basis | None = None,
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
+    robust: bool | str = False,
+    family: str = "gaussian",
     plan: Plan | None = None,
 ) -> jax.Array:
     """Estimate E(y | x) at the targets by Einbeck's local fit, (3) and (4).
@@ -71,6 +76,7 @@ def smooth(
         targets: Shape (m, d), (m,) for one column, or a single point.
         bandwidth: In the units of X: a Gaussian's standard deviation or a compact kernel's half-width. A
             number, one per column, a matrix B for K(B⁻¹(Xᵢ − x)), or `PerTarget` or `PerResponse`.
+        span: In place of a bandwidth, the share of the rows in each window, as for loess.
         basis: Φ, from one point (d,) to (q,), written with `jax.numpy`. The intercept is implied. The
             default is the identity.
         degree: Fit all products of the basis functions up to this order; 0 is a local mean.
@@ -80,6 +86,9 @@ def smooth(
         ridge: λ ≥ 0, to shrink the local slopes toward 0, so that a window with any row in it determines its
             estimate. For columns of unit spread, each slope's diagonal in (4) gains λh²/(1 + h²) times S/(1 + S),
             where S counts the rows in the window by their kernel weights. 0.5 suits most data.
+        robust: True to weigh down rows whose residuals are large beside those nearby, or "loess" to judge all
+            by one scale.
+        family: "binomial" or "poisson" for local likelihood. The estimate is then the mean of y.
         plan: The result of `plan`, to use the lattice rather than the exact engine.
 
     Returns:
@@ -90,20 +99,25 @@ def smooth(
         >>> print(f"{smooth(x, 2 * x + 1, 2.25, bandwidth=1):.3f}")
         5.500
     """
-    return _local_fit(X, y, targets, bandwidth, basis, degree, kernel, weights, ridge, plan, None).estimate
+    data, dtype = shaped_data(X, y, weights), float_type(X, y, targets)
+    call = Call(data, dtype, basis, degree, kernel, ridge, plan, robust, family)
+    return _local_fit(call, X, targets, bandwidth, span, None).estimate
 
 
 def local_fit(
     X: ArrayLike,
     y: ArrayLike,
     targets: ArrayLike,
-    bandwidth: Bandwidth,
+    bandwidth: Bandwidth | None = None,
     *,
+    span: ArrayLike | None = None,
     basis: Basis | None = None,
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
+    robust: bool | str = False,
+    family: str = "gaussian",
     plan: Plan | None = None,
 ) -> LocalFit:
     """As `smooth`, but also give the local coefficients and each target's status.
@@ -113,19 +127,24 @@ def local_fit(
         >>> print(np.round(local_fit(x, 2 * x + 1, 2.25, bandwidth=1).coefficients, 3))
         [5.5 2. ]
     """
-    return _local_fit(X, y, targets, bandwidth, basis, degree, kernel, weights, ridge, plan, "coefficients")
+    data, dtype = shaped_data(X, y, weights), float_type(X, y, targets)
+    call = Call(data, dtype, basis, degree, kernel, ridge, plan, robust, family)
+    return _local_fit(call, X, targets, bandwidth, span, "coefficients")
 
 
 def cv_error(
     X: ArrayLike,
     y: ArrayLike,
-    bandwidth: Bandwidth,
+    bandwidth: Bandwidth | None = None,
     *,
+    span: ArrayLike | None = None,
     basis: Basis | None = None,
     degree: int = 1,
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
+    robust: bool | str = False,
+    family: str = "gaussian",
     plan: Plan | None = None,
     criterion: str = "cv",
     folds: int | None = None,
@@ -133,8 +152,9 @@ def cv_error(
 ) -> jax.Array:
     """The cross-validated RSE, ‖y − leave-one-out fit‖ / ‖y‖, with norms weighted by `weights`.
 
-    A row whose window does not determine its estimate counts as a miss by the whole range of y. The
-    arguments are those of `smooth`, and:
+    A row whose window does not determine its estimate counts as a miss by the whole range of y. A robust
+    fit's weights are found once, from all rows. With a `family` the score is the root of the cross-validated
+    deviance over that of a constant. The arguments are those of `smooth`, and:
 
     Args:
         criterion: "cv", or "gcv" or "aicc", which charge the plain fit's RSE for its degrees of freedom.
@@ -152,22 +172,19 @@ def cv_error(
     data = shaped_data(X, y, weights, groups=groups)
     bandwidth = Columns.numeric(X, data.x.shape[1]).widths_in(bandwidth, "bandwidth")
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
-    window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1])
-    smoother = _smoother(
-        data, basis, degree, kernel, float_type(X, y), window, checked_plan(plan, data, bandwidth), ridge
-    )
+    call = Call(data, float_type(X, y), basis, degree, kernel, ridge, plan, robust, family)
+    check_conflicts({"family": family != "gaussian", repr(criterion): True})
 
-    def score(smoother: Smoother, window: Window) -> Array:
-        problem, xp = pose(smoother, scoring), namespace(smoother, window, scoring.groups)
-        errors = problem.errors(window.astype(smoother.dtype))
-        usable = window.usable() & smoother.valid
+    def score(smoother: Smoother, window: Window | Neighbours) -> Array:
+        problem, at_rows = pose(smoother, scoring), window_at(window, data.x, smoother.data)
+        errors = problem.errors(at_rows.take(smoother.layout.index).astype(smoother.dtype))
+        usable = at_rows.usable().all() & smoother.valid
         if came_rounded(X):
             usable = usable & ~too_coarse(data.x, data.x, window).any()
-        return namespace(errors, usable).where(usable, problem.score(errors), xp.nan)
+        return namespace(errors, usable).where(usable, problem.score(errors), np.nan)
 
-    if isinstance(bandwidth, PerResponse):
-        return _result(by_response(score, smoother, window, scoring.groups), data.response_shape, smoother)
-    return _result(score(smoother, window), data.response_shape, smoother)
+    scores = call.run(score, bandwidth, call.window(bandwidth, span), scoring.groups)
+    return _result(scores, data.response_shape, call.dtype)
 
 
 def select_bandwidth(
@@ -180,6 +197,8 @@ def select_bandwidth(
     kernel: KernelLike = "gaussian",
     weights: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
+    robust: bool | str = False,
+    family: str = "gaussian",
     plan: Plan | None = None,
     criterion: str = "cv",
     folds: int | None = None,
@@ -192,7 +211,8 @@ def select_bandwidth(
     """Minimise `cv_error` over one bandwidth per column, by a scan and then gradient descent.
 
     Rows far from all others are fitted but not scored. The bandwidth and the score can be differentiated
-    with respect to the data and the basis's parameters. The arguments are those of `cv_error`, and:
+    with respect to the data and the basis's parameters. A robust search is repeated without the rows
+    that its fit sets aside. The arguments are those of `cv_error`, and:
 
     Args:
         bounds: (lower, upper) in the units of X; each is None, a number, or one per column.
@@ -212,11 +232,9 @@ def select_bandwidth(
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
     bounds = Columns.numeric(X, data.x.shape[1]).bounds_in(bounds)
     search = checked_search(data.x.shape[1], bounds, matrix, shared, optimizer, max_steps)
-    selection = select(
-        _smoother(data, basis, degree, kernel, float_type(X, y), None, checked_plan(plan, data, None), ridge),
-        scoring,
-        search,
-    )
+    call = Call(data, float_type(X, y), basis, degree, kernel, ridge, plan, robust, family)
+    check_conflicts({"family": family != "gaussian", repr(criterion): True})
+    selection = call.select(scoring, search)
     if came_rounded(X):
         selection = _unless_coarse(selection, data.x, search.matrix)
     selection = jax.device_put(selection._replace(score=selection.score.reshape(data.response_shape)))
@@ -257,7 +275,8 @@ def plan(
     data = shaped_data(X, np.zeros(np.shape(X)[:1]), None)
     engine = checked_engine("lattice", tolerance, None, data.x.shape[1])
     window = checked_window(np.asarray(bandwidth), data.x.shape[1], 1)
-    smoother = _smoother(data, None, degree, kernel, np.dtype(float), window, engine)
+    check_values(data)
+    smoother = prepared(data, None, degree, kernel, np.dtype(float), window, engine)[1]
     lattice = smoother.bulk.lattice(window, smoother.bulk.density(window))
     if smoother.bulk.cost(lattice) == np.inf:
         raise ValueError(
@@ -300,74 +319,39 @@ def _unless_coarse(selection: Selection, x: Array, matrix: bool) -> Selection:
     return selection._replace(bandwidth=bandwidth, score=score, converged=selection.converged & ~coarse)
 
 
-def _smoother(
-    data: Data,
-    basis: Any,
-    degree: int,
-    kernel: Any,
-    dtype: np.dtype,
-    window: Window | None,
-    engine: Engine | Plan,
-    ridge: Any = None,
-) -> Smoother:
-    check_values(data)
-    return prepared(
-        data, basis, degree, kernel, dtype, window, engine, guard=Guard(ridge=checked_ridge(ridge))
-    )[1]
-
-
-def _local_fit(
-    X: Any,
-    y: Any,
-    targets: Any,
-    bandwidth: Any,
-    basis: Any,
-    degree: int,
-    kernel: Any,
-    weights: Any,
-    ridge: Any,
-    plan: Any,
-    extra: str | None,
-) -> LocalFit:
-    data = shaped_data(X, y, weights)
+def _local_fit(call: Call, X: Any, targets: Any, bandwidth: Any, span: Any, extra: str | None) -> LocalFit:
+    data = call.data
     columns = Columns.numeric(X, data.x.shape[1])
     (x, shape), bandwidth = columns.targets(targets), columns.widths_in(bandwidth, "bandwidth")
-    window = checked_window(bandwidth, data.x.shape[1], data.y.shape[1], len(x))
-    smoother = _smoother(
-        data,
-        basis,
-        degree,
-        kernel,
-        float_type(X, y, targets),
-        window,
-        checked_plan(plan, data, bandwidth),
-        ridge,
-    )
-    check_results(len(x), data.y.shape[1], *[term_count(smoother.data)] * bool(extra))
-    points = target_points(basis, x, data.x[:1])
+    window = call.window(bandwidth, span, len(x))
+    check_terms(call.basis, call.degree, data.x)
+    points = target_points(call.basis, x, data.x[:1])
 
-    def fit_with(smoother: Smoother, window: Window) -> Fit:
-        fit = fit_at(smoother, points, window, extra)
+    def fit_with(smoother: Smoother, window: Window | Neighbours) -> Fit:
+        check_results(len(x), data.y.shape[1], *[term_count(smoother.data)] * bool(extra))
+        fit = fit_at(smoother, points, window_at(window, x, smoother.data), extra)
+        if smoother.data.family is not None:
+            fit = fit._replace(estimate=smoother.data.family.moments(fit.estimate)[0])
         if not came_rounded(X, targets):
             return fit
         coarse = too_coarse(data.x, x, window)
         return fit._replace(status=namespace(fit, coarse).where(coarse, Status.INVALID.value, fit.status))
 
-    several = isinstance(bandwidth, PerResponse)
-    fit = fit_by_response(fit_with, smoother, window, points) if several else fit_with(smoother, window)
+    fit = call.run(fit_with, bandwidth, window, points)
+    fit = joined(fit) if call.apart(bandwidth) else fit
 
-    xp = namespace(fit)
-    good = (fit.status == Status.OK.value).reshape(len(x), *(fit.status.shape[1:] or (1,)))
-    estimate = _result(xp.where(good, fit.estimate, xp.nan), shape + data.response_shape, smoother)
+    xp, good = namespace(fit), (fit.status == Status.OK.value) | (fit.status == Status.SEPARATED.value)
+    good = good.reshape(len(x), *(fit.status.shape[1:] or (1,)))
+    estimate = _result(xp.where(good, fit.estimate, xp.nan), shape + data.response_shape, call.dtype)
     if fit.coefficients is None:
         return LocalFit(estimate, estimate, estimate)
     coefficients = xp.where(good[:, None], fit.coefficients, xp.nan)
     return LocalFit(
         estimate,
-        _result(coefficients, (*shape, coefficients.shape[1], *data.response_shape), smoother),
+        _result(coefficients, (*shape, coefficients.shape[1], *data.response_shape), call.dtype),
         jnp.asarray(fit.status.reshape(shape + (data.response_shape if fit.status.ndim > 1 else ()))),
     )
 
 
-def _result(array: Array, shape: tuple[int, ...], smoother: Smoother) -> jax.Array:
-    return jax.device_put(array.reshape(shape).astype(smoother.dtype))
+def _result(array: Array, shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:
+    return jax.device_put(array.reshape(shape).astype(dtype))

@@ -26,7 +26,7 @@ from ._model.learnt import LearntState, lesson_of
 from ._model.likelihood import LikelihoodState
 from ._model.local import LocalState, Training
 from ._model.model import Model
-from ._model.robust import RobustState, robustness
+from ._model.robust import RobustState
 from ._model.summary import Settings, guard_notes
 from ._selection.criteria import SELECTORS
 from ._selection.direct import select_likelihood, select_span
@@ -34,6 +34,7 @@ from ._selection.search import select
 from ._selection.space import Search, Selection
 from ._selection.survey import survey
 from ._smoother.guard import RIDGE, TEXTBOOK, Guard
+from ._smoother.robust import select_robustly
 from ._smoother.span import Span
 from ._smoother.tails import tail_knots
 from ._warp import Warp
@@ -95,18 +96,18 @@ class Job:
     def find(self) -> Found:
         if _is_learnt(self.options):
             return Found(average=self._procedure(self.lesson))
-        selection = self._select(self.training)
         if not self.options.robust:
-            return Found(selection)
-        weights = robustness(self.training, self._window(selection), self.options.robust != "loess")
-        kept = np.ones(len(weights), bool)
-        # Outliers would rule the score, so the search is repeated without those that the fit has set aside.
-        for _ in range(3 if selection is not None else 0):
-            if ((weights > 0) != kept).sum() <= 0.001 * len(kept) * (not kept.all()):
-                break
-            selection = self._select(self.training.reweighted(kept := weights > 0))
-            weights = robustness(self.training, self._window(selection), self.options.robust != "loess")
-        return Found(selection, weights)
+            return Found(self._select(self.training))
+
+        def search(kept: np.ndarray) -> Selection | None:
+            return self._select(self.training if kept.all() else self.training.reweighted(kept))
+
+        def weigh(selection: Selection | None) -> np.ndarray:
+            return self.training.robustness(self._window(selection), self.options.robust != "loess")
+
+        if self.options.criterion is None:
+            return Found(None, weigh(None))
+        return Found(*select_robustly(search, weigh, np.ones(len(self.sample.used.x), bool), False))
 
     def model(self, found: Found) -> Model:
         options, sample, selection = self.options, self.sample, found.selection

@@ -91,12 +91,12 @@ def _scanned(rows: Array, targets: Array, k: Array) -> Array:
 
 
 def kth_smallest(values: Array, k: Array) -> Array:
-    """Along the last axis of values that are not negative.
+    """Along the last axis of values that are not negative. `k` is a scalar, or has one axis fewer.
 
     Such floats are ordered as their bits are. XLA settles one bit after another several times faster than it sorts.
     """
     if not traced(values, k):
-        return np.partition(values, k - 1)[..., k - 1]
+        return np.take_along_axis(np.sort(values), k[..., None] - 1, -1)[..., 0]
     values = lax.stop_gradient(jnp.asarray(values))
     bits = lax.bitcast_convert_type(values, f"int{8 * values.dtype.itemsize}")
 
@@ -104,9 +104,8 @@ def kth_smallest(values: Array, k: Array) -> Array:
         return jnp.where((bits < (found | bit)[..., None]).sum(-1) < k, found | bit, found), None
 
     descending = 1 << np.arange(8 * values.dtype.itemsize - 1, dtype=bits.dtype)[::-1]
-    return lax.bitcast_convert_type(
-        lax.scan(settle, jnp.zeros_like(bits[..., 0]), descending)[0], values.dtype
-    )
+    start = jnp.broadcast_arrays(0 * bits[..., 0], k)[0]
+    return lax.bitcast_convert_type(lax.scan(settle, start, descending)[0], values.dtype)
 
 
 def _on_line(rows: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._families import Family
 from .._selection.criteria import CRITERIA, SELECTORS
+from .._staging import Array, traced
 from .arrays import float_type
 from .sample import Sample
 
@@ -74,10 +75,7 @@ def check_combination(options: Options, sample: Sample, learnt: bool) -> None:
         )
     if span is not None and not (isinstance(bandwidth, str) and bandwidth in ("auto", "cv")):
         raise ValueError("span takes the place of bandwidth: give only one of them")
-    if not (
-        options.robust == "loess" if isinstance(options.robust, str) else isinstance(options.robust, _BOOLEAN)
-    ):
-        raise ValueError(f"robust must be True, False or 'loess', got {options.robust!r}")
+    check_robust(options.robust)
     if not isinstance(options.guard, _BOOLEAN | None):
         raise ValueError(f"guard must be True, False or None, got {options.guard!r}")
     if sample.trials is not None and options.family != "binomial":
@@ -107,6 +105,16 @@ def check_combination(options: Options, sample: Sample, learnt: bool) -> None:
         "method='lattice'": options.method == "lattice",
         f"{criterion!r}": True,
     }
+    check_conflicts(present)
+
+
+def check_robust(robust: Any) -> None:
+    if not (robust == "loess" if isinstance(robust, str) else isinstance(robust, _BOOLEAN)):
+        raise ValueError(f"robust must be True, False or 'loess', got {robust!r}")
+
+
+def check_conflicts(present: dict[str, Any]) -> None:
+    """Refuse any two of the features that are `present` if they do not work together."""
     for first, second, reason in _CONFLICTS:
         if present.get(first) and present.get(second):
             raise ValueError(f"{first} does not combine with {second}: {reason}")
@@ -137,17 +145,17 @@ def _positive(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < np.inf
 
 
-def checked_family(family: Any, y: np.ndarray) -> Family | None:
+def checked_family(family: Any, y: Array) -> Family | None:
     """None for least squares."""
     names = ["gaussian", *(each.value for each in Family)]
     if not isinstance(family, str) or family not in names:
         raise ValueError(f"family must be one of {', '.join(map(repr, names))}, got {family!r}")
-    if family == "binomial" and not 0 <= y.min() <= y.max() <= 1:
+    if family == "binomial" and not traced(y) and not 0 <= y.min() <= y.max() <= 1:
         raise ValueError(
             f"y must lie from 0 to 1 for family='binomial', but ranges from {y.min():g} to {y.max():g}. For counts"
             " of successes, pass their proportions as y and their totals as trials"
         )
-    if family == "poisson" and y.min() < 0:
+    if family == "poisson" and not traced(y) and y.min() < 0:
         raise ValueError(f"y must not be negative for family='poisson', got {y.min():g}")
     return None if family == "gaussian" else Family(family)
 

@@ -23,6 +23,7 @@ from .._smoother.equivalent import itself, summaries
 from .._smoother.function import Function, LocalFunction
 from .._smoother.global_fit import global_terms
 from .._smoother.guard import TEXTBOOK, Guard
+from .._smoother.robust import robustness, without_outliers
 from .._smoother.smoother import Smoother, by_response, fit_by_response, in_working_units, prepare
 from .._smoother.tails import tail_windows
 from .._smoother.target import Fit, Points, Status
@@ -78,10 +79,19 @@ class Training:
     def reweighted(self, factors: np.ndarray) -> "Training":
         """With each row's weight multiplied, perhaps by 0."""
         data = self.data._replace(weights=self.data.weights * factors)
-        y = np.where(data.weights[:, None] > 0, data.y, np.median(data.y))  # An outlier could overflow.
+        y = without_outliers(data.y, data.weights)
         return replace(
             self, data=data, smoother=self.prepare_like(self.rows, y, data.weights, guard=self.guard)
         )
+
+    def robustness(self, window: Window, local: bool) -> np.ndarray:
+        """The factor on each row's weight in a robust fit with this window."""
+
+        def reweighted(factors: np.ndarray) -> Smoother:
+            return self.reweighted(factors).smoother
+
+        y, present = self.data.y[:, 0], self.data.weights > 0
+        return robustness(self.smoother, reweighted, self.rows, y, present, window, local)
 
     def prepare_like(
         self,

@@ -12,7 +12,7 @@ from .._staging import Array
 from .._window import Window
 from .resolution import came_rounded, too_coarse
 from .smoother import Smoother, by_response, in_working_units
-from .span import Neighbours
+from .span import Neighbours, window_at
 from .target import Points, Status
 from .widening import evaluate_widening
 
@@ -66,15 +66,14 @@ def _estimates(
     """At points in working units. If they came `rounded` too coarsely for the window, they get NaN."""
     rows, origin = smoother.data.sources.x, smoother.origin
     smoother = replace(smoother, origin=jax.tree.map(jnp.zeros_like, origin), warp=None, valid=np.True_)
-    nominal = window.nominal if isinstance(window, Neighbours) else None
     if isinstance(window, Neighbours):
-        window = window._replace(rows=window.scaled(rows)).window(points.x, smoother.data.kernel, rows.dtype)
+        window = window._replace(rows=window.scaled(rows))
 
-    def fit_with(smoother: Smoother, window: Window) -> Array:
-        fit = evaluate_widening(smoother, points, window)
+    def fit_with(smoother: Smoother, window: Window | Neighbours) -> Array:
+        fit = evaluate_widening(smoother, points, window_at(window, points.x, smoother.data))
         invalid = fit.status == Status.INVALID.value
         if rounded:
-            invalid |= too_coarse(rows + origin.x, points.x + origin.x, nominal or window)
+            invalid |= too_coarse(rows + origin.x, points.x + origin.x, window)
         return jnp.where(invalid[:, None], jnp.nan, fit.estimate)
 
     return by_response(fit_with, smoother, window)[..., 0].T if per_response else fit_with(smoother, window)

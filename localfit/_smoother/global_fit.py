@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy
+from jax import lax
 
 from .. import _monomials as monomials
 from .._engine.exact import Design
@@ -60,33 +62,48 @@ def level_codes(design: Design, x: Array) -> Array:
     return x[:, np.flatnonzero(design.kernel.categorical)].astype(int)
 
 
-def working(family: Family | None, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def working(family: Family | None, y: Array, eta: Array) -> tuple[Array, Array]:
     """y − μ, and the variance that the family gives to y there."""
     mean, variance = (eta, np.broadcast_to(1.0, (len(y), 1))) if family is None else family.moments(eta)
     return y - mean, variance
 
 
-def fit_global(design: Design, y: np.ndarray, codes: np.ndarray) -> GlobalFit:
-    """Weighted least squares, or a GLM, by updating the polynomial and each column's effects in turn."""
+def fit_global(design: Design, y: Array, codes: np.ndarray) -> GlobalFit:
+    """Weighted least squares, or a GLM, by updating the polynomial and each column's effects in turn.
+
+    Traced data has no columns of categories.
+    """
     family, weight = design.family, design.sources.weight.astype(float, copy=False)[:, None]
-    terms = global_terms(design, design.sources.basis)
+    xp, terms = namespace(design, y), global_terms(design, design.sources.basis)
     start, vague = np.zeros((len(terms), y.shape[1])), 0.0
     if family is not None:
-        row, event, start[0] = design.scales
-        vague = _VAGUE * float(row) * float(event)
+        row, event, overall = (each.astype(float) for each in design.scales)
+        start, vague = np.eye(len(terms), 1) * overall, _VAGUE * row * event
     members = [_indicators(column) for column in codes.T]
     effects = [np.zeros((each.shape[0], y.shape[1])) for each in members]
-    coefficients, ridges, eta = start.copy(), np.zeros((len(members), y.shape[1])), start[:1]
-    spent = np.zeros_like(ridges)
+    coefficients, ridges, eta = start, np.zeros((len(members), y.shape[1])), start[:1]
+    spent, covariance = np.zeros_like(ridges), None
 
-    def damped(change: np.ndarray) -> float:
-        return 1.0 if family is None else _LONGEST_STEP / max(abs(change).max(), _LONGEST_STEP)
-
-    for sweep in range(_MOST_SWEEPS):
-        before, (residuals, variance) = eta, working(family, y, eta)
-        if sweep == 0 or family is not None:
+    def newton(coefficients: Array, eta: Array, covariance: Array = None) -> tuple[Array, Array]:
+        residuals, variance = working(family, y, eta)
+        if covariance is None or family is not None:
             covariance = _inverse((terms * (weight * variance).T) @ terms.T + vague * np.eye(len(terms)))
-        step = covariance @ (terms @ (weight * residuals) - vague * (coefficients - start))
+        return covariance @ (terms @ (weight * residuals) - vague * (coefficients - start)), covariance
+
+    def damped(change: Array) -> Array:
+        return 1.0 if family is None else _LONGEST_STEP / xp.maximum(abs(change).max(), _LONGEST_STEP)
+
+    def advance(_: Array, coefficients: Array) -> Array:
+        step = newton(coefficients, terms.T @ coefficients)[0]
+        return coefficients + damped(terms.T @ step) * step
+
+    if xp is not np:
+        with jax.default_matmul_precision("highest"):
+            coefficients = lax.fori_loop(0, _MOST_SWEEPS, advance, start)
+            return GlobalFit(coefficients, newton(coefficients, terms.T @ coefficients)[1], (), ridges)
+
+    for _ in range(_MOST_SWEEPS):
+        before, (step, covariance) = eta, newton(coefficients, eta, covariance)
         if family is None and not members:
             return GlobalFit(step, covariance, (), ridges)
         share = damped(change := terms.T @ step)
@@ -126,8 +143,9 @@ def _shrunk(totals: np.ndarray, information: np.ndarray, noise: np.ndarray) -> t
     return totals / (information + ridge), ridge
 
 
-def _inverse(gram: np.ndarray) -> np.ndarray:
+def _inverse(gram: Array) -> Array:
     """A generalised inverse, for which terms that repeat others to within rounding do not count."""
-    sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-    scale = np.outer(sizes, sizes)
-    return np.linalg.pinv(gram / scale, 1e-11, hermitian=True) / scale
+    xp, negligible = namespace(gram), max(1e-11, 10 * float(np.finfo(gram.dtype).eps))
+    sizes = xp.sqrt(xp.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    scale = xp.outer(sizes, sizes)
+    return xp.linalg.pinv(gram / scale, rtol=negligible, hermitian=True) / scale

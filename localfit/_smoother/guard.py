@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from .. import _monomials as monomials
 from .._engine.exact import Design
 from .._ridge import Ridge
-from .._staging import Array, namespace
+from .._staging import Array
 from .._warp import Warp
 from .global_fit import GlobalFit, fit_global, global_terms, level_codes
 from .target import Points
@@ -53,7 +54,7 @@ def with_guard(
     sources, dtype = design.sources, design.sources.x.dtype
     identity = design.polynomial and design.degree > 0
     if identity and (warp := guard.active_warp) is not None:
-        design = replace(design, warp=_cast(warp.in_units(origin), dtype))
+        design = replace(design, warp=cast(warp.in_units(origin), dtype))
     if design.family is not None and guard.ridge is None:
         design, guard = replace(design, textbook=True), Guard(None, RIDGE, centred=True)
     if guard.ridge is None:
@@ -62,10 +63,14 @@ def with_guard(
     if identity or guard.active_warp is None:  # The design then holds x already, in working units.
         x = sources.basis if identity else sources.x
     u = x if guard.active_warp is None else sources.x
-    ridge = _cast(Ridge.of(guard.ridge, x, u, sources.basis, sources.weight, numeric), dtype)
+    ridge = cast(Ridge.of(guard.ridge, x, u, sources.basis, sources.weight, numeric), dtype)
     design = replace(design, ridge=ridge)
     if not guard.centred:
-        return design, None
+        if design.family is None:
+            return design, None
+        # With no global model, a likelihood is shrunk toward a constant.
+        flat = np.eye(monomials.count(len(ridge.mean), design.degree), 1, dtype=dtype) * design.scales.overall
+        return replace(design, ridge=ridge._replace(prior=flat)), None
 
     # A textbook likelihood is penalised only where it has no maximum, so its levels get no effects.
     codes = np.zeros((len(y), 0), int) if design.textbook else level_codes(design, sources.x)
@@ -78,7 +83,7 @@ def with_guard(
         covariance=whole.covariance,
         level_ridges=whole.level_ridges,
     )
-    design = replace(design, ridge=_cast(ridge, dtype))
+    design = replace(design, ridge=cast(ridge, dtype))
     if (offset := global_offset(design, whole, Points(*sources[:2]))) is not None:
         y = y - offset if design.family is None else y
         design = design.with_sources(y=y.astype(dtype, copy=False), offset=offset.astype(dtype, copy=False))
@@ -98,5 +103,6 @@ def global_offset(design: Design, whole: GlobalFit | None, points: Points) -> Ar
     return polynomial if offset is None else polynomial + offset
 
 
-def _cast(tree: Any, dtype: np.dtype) -> Any:
-    return jax.tree.map(lambda array: namespace(array).asarray(array, dtype), tree)
+def cast(tree: Any, dtype: np.dtype) -> Any:
+    """With every leaf an array of this dtype, on the host or the device where it was."""
+    return jax.tree.map(lambda a: a.astype(dtype) if isinstance(a, jax.Array) else np.asarray(a, dtype), tree)

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._staging import Array, detach, namespace
 from .._window import Window
+from .span import Neighbours
 
 _COARSEST = 0.03
 """In bandwidths. Rounding then moves an estimate by up to about 1% of the curve's change across a window."""
@@ -25,8 +26,11 @@ def came_rounded(*arguments: Any) -> bool:
     )
 
 
-def too_coarse(x: Array, targets: Array, window: Window) -> Array:
+def too_coarse(x: Array, targets: Array, window: Window | Neighbours) -> Array:
     """The targets at which float32's steps are too long for the window. It holds moderate whole numbers exactly."""
+    if isinstance(window, Neighbours):
+        # This is about the window among evenly spread rows. The real one closes up on ties, which is harmless.
+        window = Window(1 / (window.scale * window.share))
     x, targets, window = detach((x, targets, window))
     xp, largest = namespace(x, targets, window), abs(x).max(0)
     exact = (x == x.round()).all(0) & (largest <= 2**24)

@@ -21,7 +21,7 @@ from .._warp import Warp
 from .._window import Window
 from .bulk import Bulk
 from .global_fit import GlobalFit, fit_global, global_gradient
-from .guard import TEXTBOOK, Guard, global_offset, warped, with_guard
+from .guard import TEXTBOOK, Guard, cast, global_offset, warped, with_guard
 from .planned import Plan
 from .target import Fit, Points
 
@@ -211,7 +211,8 @@ def prepare(
         sources, kernel, column_range(detach(basis)), degree, polynomial, mesh=engine.mesh, family=family
     )
     if family is not None:
-        data = replace(data, scales=jax.tree.map(dtype.type, family.scales(y[:, 0], weights)))
+        valid = valid & family.admits(y) if traced(y) else valid
+        data = replace(data, scales=cast(family.scales(y[:, 0], weights), dtype))
     data, whole = with_guard(data, guard, given.x, origin.x[0], y)
     own = None if warp is None else (given, Points(x, basis))
     knots = None if warp is None or guard.knots is None else warp(guard.knots) - origin.x
@@ -250,14 +251,14 @@ def _middle(array: np.ndarray) -> np.ndarray:
 
 
 def _rounded(points: Points, origin: Points, dtype: np.dtype) -> Points:
-    def cast(array: Array, origin: Array) -> Array:
+    def rounded(array: Array, origin: Array) -> Array:
         if traced(origin) or origin.any():
             array = array - origin
         return array.astype(dtype, copy=False)
 
     slopes = None if points.slopes is None else points.slopes.astype(dtype)
-    x = cast(points.x, origin.x)
-    return Points(x, x if points.basis is points.x else cast(points.basis, origin.basis), slopes)
+    x = rounded(points.x, origin.x)
+    return Points(x, x if points.basis is points.x else rounded(points.basis, origin.basis), slopes)
 
 
 def in_working_units(smoother: Smoother, points: Points) -> Points:
@@ -315,6 +316,10 @@ def by_response(
 def fit_by_response(
     function: Callable[[Smoother, Window], Fit], smoother: Smoother, windows: Window, *context: Any
 ) -> Fit:
-    """Join fits made with a window for each response. Every field gets responses as its last axis."""
-    fits = by_response(function, smoother, windows, *context)
+    """Join fits made with a window for each response."""
+    return joined(by_response(function, smoother, windows, *context))
+
+
+def joined(fits: Fit) -> Fit:
+    """From fits of one response each, stacked. Every field gets responses as its last axis."""
     return jax.tree.map(lambda a: namespace(a).moveaxis(a if a.ndim == 2 else a[..., 0], 0, -1), fits)

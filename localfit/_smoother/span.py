@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from .._engine.exact import Design
 from .._engine.neighbours import kth_nearest
 from .._engine.planning import sample
 from .._kernels import Weighting
@@ -66,14 +67,14 @@ class Neighbours(NamedTuple):
         slack = float(np.finfo(dtype).eps) ** 0.6 * (kernel.shape == "uniform")
         return (2.5 if kernel.gaussian else 1 - slack) / self.scale
 
-    def window(self, targets: Array, kernel: Weighting, dtype: np.dtype) -> Window:
-        """A bandwidth for each target."""
-        return Window(self.precision(kernel, dtype)[None] / self.radius(self.offsets(targets))[:, None])
 
-    @property
-    def nominal(self) -> Window:
-        """About the window among evenly spread rows, which unlike the real one does not close up on ties."""
-        return Window(1 / (self.scale * self.share))
+def window_at(window: Window | Neighbours, targets: Array, design: Design) -> Window:
+    """With a span turned into a bandwidth for each of these targets, even a missing one."""
+    if isinstance(window, Window):
+        return window
+    xp = namespace(window, targets)
+    radius = window.radius(window.offsets(xp.where(xp.isfinite(targets), targets, window.origin)))
+    return Window(window.precision(design.kernel, design.sources.x.dtype)[None] / radius[:, None])
 
 
 @jax.tree_util.register_static

@@ -15,7 +15,7 @@ from .solve import REMOTE, dot, factorise
 
 
 class Status(IntEnum):
-    """What happened at a target. Pure functions give NaN for any but `OK`."""
+    """What happened at a target. Pure functions give NaN for any but `OK` and `SEPARATED`."""
 
     OK = 0
     UNIDENTIFIED = 1

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 import localfit as lf
 from localfit._model.results import host_precision
-from localfit._model.robust import robustness
 
 
 def windows(bandwidth):
@@ -48,7 +47,7 @@ def test_a_noisy_part_keeps_its_rows(options):
 def test_the_rule_of_loess_rejects_the_noisy_part():
     state = lf.fit(*unequal(0), 0.04)._state
     with host_precision():
-        assert np.mean(robustness(state.training, state.window, local=False) == 0) == pytest.approx(
+        assert np.mean(state.training.robustness(state.window, local=False) == 0) == pytest.approx(
             0.27, abs=0.04
         )
 
