@@ -177,11 +177,11 @@ def cv_error(
 
     def score(smoother: Smoother, window: Window | Neighbours) -> Array:
         problem, at_rows = pose(smoother, scoring), window_at(window, data.x, smoother.data)
-        errors = problem.errors(at_rows.take(smoother.layout.index).astype(smoother.dtype))
+        totals = problem.totals(at_rows.take(smoother.layout.index).astype(smoother.dtype))
         usable = at_rows.usable().all() & smoother.valid
         if came_rounded(X):
             usable = usable & ~too_coarse(data.x, data.x, window).any()
-        return namespace(errors, usable).where(usable, problem.score(errors), np.nan)
+        return namespace(totals, usable).where(usable, problem.criterion.score(totals), np.nan)
 
     scores = call.run(score, bandwidth, call.window(bandwidth, span), scoring.groups)
     return _result(scores, data.response_shape, call.dtype)

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ._solve import dot
 from ._staging import Array
 from ._window import Window
 
@@ -167,9 +168,9 @@ class Weighting:
         if self.categories:
             gap = jnp.where(self.categorical[None], jnp.minimum(gap, 1 if self.gaussian else 0), gap)
         gap = gap * precision[None]
+        square = (gap**2).max(1) if self.product else dot(gap, gap)
         if self.gaussian:
-            return 0.5 * (gap**2).sum(1)
-        square = (gap**2).max(1) if self.product else (gap**2).sum(1)
+            return 0.5 * square
         return jnp.where(square <= self.radius**2 * 1.001, jnp.zeros_like(square), jnp.inf)
 
     def _apart(self, sources: Array, targets: Array, precision: Array) -> tuple[tuple[Array, ...], Any]:

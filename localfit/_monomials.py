@@ -5,8 +5,9 @@ and lists of them are ordered by total order, then lexicographically: 1, z₁, z
 """
 
 import math
+import operator
 from collections import Counter
-from functools import cache
+from functools import cache, reduce
 from itertools import combinations_with_replacement
 
 import jax.numpy as jnp
@@ -40,6 +41,19 @@ def evaluate(z: Array, order: int) -> Array:
         tails = [levels[-1][-math.comb(len(z) - j + k - 1, k) :] for j in range(len(z))]
         levels.append(xp.concatenate([z[j : j + 1] * tail for j, tail in enumerate(tails)]))
     return xp.concatenate(levels)
+
+
+def by_table(z: Array, order: int) -> Array:
+    """As `evaluate`, by looking up each factor. That compiles to one loop, but is slow for a point under `vmap`."""
+    if order <= 1:
+        return evaluate(z, order)
+    factors = np.array(
+        [[0] * (order - len(term)) + [j + 1 for j in term] for term in _positions(len(z), order)]
+    )
+    rows = evaluate(z, 1)
+    return reduce(
+        operator.mul, (rows.at[each].get(mode="promise_in_bounds") for each in factors.T.astype(np.int32))
+    )
 
 
 @cache

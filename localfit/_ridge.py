@@ -6,13 +6,13 @@ it is what λ more rows, a bandwidth away and on the global slope, would add. Th
 proportion as the weights of a distant window fade.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from . import _monomials as monomials
+from ._solve import dot
 from ._staging import Array, detach, namespace
 from ._warp import Warp
 from ._window import Window
@@ -59,7 +59,11 @@ class Ridge(NamedTuple):
 
         It is taken in the kernel's coordinates, and carried to those of X by the stretch.
         """
-        precision, mix = jnp.atleast_2d(window.precision).T, partial(jnp.matmul, precision="highest")
+        precision = jnp.atleast_2d(window.precision).T
+
+        def mix(matrix: Array, columns: Array) -> Array:
+            return dot(matrix[:, None], columns.T[None])
+
         if window.whitening is None:
             squares = (precision * self.widths[:, None]) ** 2
         else:

@@ -29,10 +29,7 @@ def traced(*trees: Any) -> bool:
 
 def staged(*trees: Any) -> bool:
     """Whether a JAX function of these would return tracers, as even constants do inside `jit`."""
-    return traced(trees) or traced(_constant())
-
-
-_constant = jax.jit(lambda: False)
+    return traced(trees) or traced(lax.stop_gradient(0.0))
 
 
 def namespace(*trees: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .._staging import Array, padded, traced
+from .._staging import Array, padded, staged
 
 AXIS = "devices"
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
@@ -31,13 +31,19 @@ def workers(mesh: Mesh | None) -> int | None:
 
 def place(mesh: Mesh | None, tree: Any, split: bool = False) -> Any:
     """Move concrete arrays to the devices once: whole to each, or `split` by rows among them."""
-    if traced(tree):
+    if staged(tree):
         return tree
     if mesh is None:
         return jax.device_put(tree)
     sharding = NamedSharding(mesh, _SPLIT if split else _WHOLE)
-    tree = jax.tree.map(np.asarray, padded(tree, mesh.size) if split else tree)
-    return jax.tree.map(lambda a: jax.make_array_from_callback(a.shape, sharding, a.__getitem__), tree)
+
+    def placed(array: Array) -> Array:
+        if isinstance(array, jax.Array) and array.sharding.device_set == sharding.device_set:
+            return array
+        array = padded(np.asarray(array), mesh.size) if split else np.asarray(array)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(placed, tree)
 
 
 def over_rows(

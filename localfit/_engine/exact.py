@@ -7,6 +7,7 @@ a target whose window is narrow beside its tile, or far from all data. Its own s
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,11 +22,11 @@ from .. import _monomials as monomials
 from .._families import Family
 from .._kernels import CUTOFF, Weighting
 from .._ridge import Ridge
-from .._staging import Array
+from .._staging import Array, column_range, detach, namespace
 from .._warp import Warp
 from .devices import AXIS
 from .loop import sparse_map, sparse_sum
-from .tiles import tile_shape, tile_sizes
+from .tiles import SMALL, tile_shape, tile_sizes
 
 
 class Sources(NamedTuple):
@@ -49,7 +50,7 @@ class Targets(NamedTuple):
     basis: Array  # (M, q)
     group: Array  # (M,) −1 leaves nothing out
     live: Array  # (M,) False for padding
-    influence: Array | None = None  # (M, terms) if it is known, y is summed against the equivalent kernel
+    influence: Array | None = None  # (M, terms) as in `Fit`, for `equivalent_sums`
     coefficients: Array = None  # (M, terms) for a likelihood: α so far, about which it is expanded
     fractions: Array = None  # (M, q) as from `Ridge.at`
 
@@ -61,7 +62,7 @@ class Design:
 
     sources: Sources
     kernel: Weighting
-    limits: Array  # (2, q) the least and the greatest value of each basis function
+    limits: Array  # as from `limits_of`
     degree: int = field(metadata={"static": True})
     polynomial: bool = field(default=False, metadata={"static": True})  # Φ is the identity, or unused
     scattered: bool = field(default=False, metadata={"static": True})  # its targets are few and far between
@@ -83,8 +84,7 @@ class Design:
     @property
     def unit(self) -> Array:
         """A factor for each basis function that keeps its highest powers within float32's range."""
-        width = self.limits[1] - self.limits[0]
-        return 1e12 ** (0.5 / max(self.degree, 1)) / jnp.where(width > 0, width, 1)
+        return self.limits[2] * 1e12 ** (0.5 / max(self.degree, 1))
 
     def tile_shape(self, targets: int) -> tuple[int, int]:
         return tile_shape(len(self.sources.x), targets, self.scattered)
@@ -94,6 +94,12 @@ class Design:
         return replace(self, sources=self.sources._replace(**changes))
 
 
+def limits_of(basis: Array) -> Array:
+    """Shape (3, q): the least and the greatest value of each basis function, and 1 over the range if it has any."""
+    (low, high), xp = column_range(detach(basis)), namespace(basis)
+    return xp.stack([low, high, 1 / xp.where(high > low, high - low, 1)])
+
+
 class Sums(NamedTuple):
     """The sums at each target, with z = (Φ(Xᵢ) − centre) · unit, K the kernel and w the sample weight."""
 
@@ -101,9 +107,6 @@ class Sums(NamedTuple):
     squares: Array | None  # Σ K² w · noise · monomials up to twice the degree, if asked for
     centre: Array  # (q,)
     peak: Array  # K at zero offset, on the scale of these sums
-    estimate: Array | None = (
-        None  # Σ ℓ y, in place of y's moments, where the targets came with their influence
-    )
     mass: Array = None  # for a likelihood, Σ K w · (1, z, y): its moments are weighted by the variance too
     own: Array = (
         None  # for each column whose levels have effects: the first moments over the target's level alone
@@ -117,12 +120,20 @@ class _Accuracy(NamedTuple):
 
 
 _ACCURACY = {"float64": _Accuracy(1e5, 14.0, CUTOFF), "float32": _Accuracy(300.0, 7.0, 25.0)}
+_times = partial(jnp.matmul, precision="highest")
+
+
+def _accuracy(design: Design) -> _Accuracy:
+    """Small data has few tiles to skip, so it reaches further and spares its isolated rows the careful pass."""
+    usual = _ACCURACY[design.sources.x.dtype.name]
+    further = -0.1 * np.log(np.finfo(design.sources.x.dtype).tiny) * (len(design.sources.x) <= SMALL)
+    return usual._replace(faint=usual.faint + float(further), cutoff=usual.cutoff + float(further))
 
 
 def features(design: Design, sources: Sources, centre: Array, degree: int) -> tuple[Array, Array, Array]:
     """What `Sums` adds up, with rows along the last axis: powers, those times y, and those times noise."""
     z = (sources.basis.T - centre[:, None]) * design.unit[:, None]
-    powers = monomials.evaluate(z, 2 * degree) * sources.weight[None]
+    powers = monomials.by_table(z, 2 * degree) * sources.weight[None]
     responses = powers[: monomials.count(len(centre), degree), None] * sources.y.T[None]
     noisy = powers if sources.noise is None else powers * sources.noise[None]
     return powers, responses.reshape(-1, len(sources.x)), noisy
@@ -131,54 +142,141 @@ def features(design: Design, sources: Sources, centre: Array, degree: int) -> tu
 def kernel_sums(
     design: Design, targets: Targets, precision: Array, *, squares: bool, careful: bool, shard: bool = False
 ) -> tuple[Sums, Array]:
-    """The sums for bandwidths 1/`precision`, shape (M, d), and which targets still need the careful pass.
+    """The sums for bandwidths 1/`precision`, shape (M, d), and at which targets the quick pass lost digits.
 
     With `shard`, the design holds one device's share of the sources, and the sums are over all devices.
     """
-    shape, together = design.tile_shape(len(targets.x)), math.gcd(tile_sizes().careful, len(targets.x))
-    tiles = _cut(design.sources, shape[0])
-    boxes = _bounds(tiles.x, abs(tiles.weight))
-    accuracy = _ACCURACY[precision.dtype.name]
-
-    def least_decay(x: _Range, precision: Array) -> Array:
-        gap = jnp.maximum(boxes[0].low - x.high[None], x.low[None] - boxes[0].high)
-        bound = design.kernel.least_decay(jnp.maximum(gap, 0), precision)
-        return jnp.where(boxes[1].high > 0, bound, jnp.inf)
-
-    def quick(item: tuple[Targets, Array, Array, Array]) -> Sums:
-        tile, precision, near, centre = item
-        near = least_decay(*near) < accuracy.cutoff
-        return _sweep(design, tiles, near, tile, precision, centre, 0.0, squares)
-
-    def alone(item: tuple[Targets, Array]) -> Sums:
-        tile, precision = _cut(item, 0)
-        bound = lax.stop_gradient(least_decay(_Range(tile.x[0], tile.x[0]), precision[0]))
-        centre, shift = _heaviest(*lax.stop_gradient((design.kernel, tiles, bound, tile, precision)))
-        if shard:
-            centres, shifts = lax.all_gather((centre, shift), AXIS)
-            centre, shift = centres[shifts.argmin()], shifts.min()
-        shift = jnp.where(design.kernel.gaussian & jnp.isfinite(shift), shift, 0)
-        return _sweep(design, tiles, bound < shift + accuracy.cutoff, tile, precision, centre, shift, squares)
-
-    def total(sums: Sums) -> Sums:
-        if not shard:
-            return sums
-        parts = {name: getattr(sums, name) for name in ("moments", "squares", "estimate", "mass", "own")}
-        return sums._replace(**lax.psum(parts, AXIS))
-
-    items = _cut((targets, precision), shape[1])
-    x, basis, reach, live = _bounds(
-        items[0].x, items[0].basis, items[1], items[0].live.astype(precision.dtype)
-    )
-    centre = jnp.clip(basis.middle, design.limits[:1], design.limits[1:])
-    sums = total(sparse_map(quick, live.high > 0, (*items, (x, reach.low), centre)))
-    check: Any = jax.vmap(partial(_precise, lax.stop_gradient(design), accuracy))
-    sums, unsure = _join((sums, items[0].live & ~check(*lax.stop_gradient((sums, *items, x.middle)))))
+    passes, summand = _Passes(design, targets, precision, shard), partial(_moments, design, squares)
+    parts, centre, middle = passes.quick(summand)
+    sums = Sums(*parts[:2], centre, _peak(design.kernel, targets.x, 0 * centre[:, 0]), *parts[2:])
+    unsure = targets.live & ~_precise(*lax.stop_gradient((design, sums, targets, precision, middle)))
     if not careful:
         return sums, unsure
-    items = _cut((targets, precision), together)
-    redone = total(_join(_join(sparse_map(jax.vmap(alone), _cut(unsure, together).any(1), items))))
-    return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(unsure, new, old), redone, sums), unsure & False
+    parts, centre, shift = passes.careful(summand, unsure)
+    redone = Sums(*parts[:2], centre, _peak(design.kernel, targets.x, shift), *parts[2:])
+    return _where(unsure, redone, sums), unsure
+
+
+def equivalent_sums(
+    design: Design, targets: Targets, precision: Array, unsure: Array | None, shard: bool = False
+) -> Array:
+    """Σ ℓᵢ(x) Yᵢ, shape (M, k), from the targets' `influence`. Those that were `unsure` are centred as they were."""
+    passes, summand = _Passes(design, targets, precision, shard), partial(_equivalent, design)
+    sums = passes.quick(summand)[0]
+    return sums if unsure is None else _where(unsure, passes.careful(summand, unsure)[0], sums)
+
+
+Summand = Callable[[Targets, Array, Sources, Array], Any]
+"""From a tile of targets, their centre, a tile of sources and its weights (S, T) to sums of shape (…, T)."""
+
+
+class _Passes:
+    """The two ways to add up a `Summand` over the tiles in reach."""
+
+    def __init__(self, design: Design, targets: Targets, precision: Array, shard: bool) -> None:
+        self.design, self.targets, self.precision, self.shard = design, targets, precision, shard
+        self.shape, self.cutoff = design.tile_shape(len(targets.x)), _accuracy(design).cutoff
+        self.tiles = _cut(design.sources, self.shape[0])
+        self.boxes = _bounds(self.tiles.x, abs(self.tiles.weight)[..., None])
+
+    def quick(self, summand: Summand) -> tuple[Any, Array, Array]:
+        """The sums; and for each target, the centre of its tile's basis and the middle of its tile."""
+        tiles, precision = _cut((self.targets, self.precision), self.shape[1])
+        boxes = _bounds(tiles.x, precision, tiles.basis, tiles.live[..., None].astype(precision.dtype))
+        columns = precision.shape[-1]
+        basis = boxes.columns(2 * columns, -1)
+        centres = jnp.clip(basis.middle, self.design.limits[:1], self.design.limits[1:2])
+
+        def sums(item: tuple[Targets, Array, _Range, Array]) -> Any:
+            tile, precision, box, centre = item
+            near = self._least_decay(box.columns(0, columns), box.low[columns : 2 * columns]) < self.cutoff
+            return self._sweep(summand, near, tile, precision, centre, 0.0)
+
+        found = sparse_map(sums, boxes.high[:, -1] > 0, (tiles, precision, boxes, centres))
+        each = partial(jnp.repeat, repeats=self.shape[1], axis=0)
+        return self._total(found), each(centres), each(boxes.columns(0, columns).middle)
+
+    def careful(self, summand: Summand, wanted: Array) -> tuple[Any, Array, Array]:
+        """The sums at the wanted targets; each one's centre, and the logarithm that its weights were raised by."""
+        kernel, together = self.design.kernel, math.gcd(tile_sizes().careful, len(wanted))
+
+        def sums(item: tuple[Targets, Array]) -> tuple[Any, Array, Array]:
+            tile, precision = _cut(item, 0)
+            bound = lax.stop_gradient(self._least_decay(_Range(tile.x[0], tile.x[0]), precision[0]))
+            centre, shift = _heaviest(*lax.stop_gradient((kernel, self.tiles, bound, tile, precision)))
+            if self.shard:
+                centres, shifts = lax.all_gather((centre, shift), AXIS)
+                centre, shift = centres[shifts.argmin()], shifts.min()
+            shift = jnp.where(kernel.gaussian & jnp.isfinite(shift), shift, 0)
+            near = bound < shift + self.cutoff
+            return self._sweep(summand, near, tile, precision, centre, shift), centre, shift
+
+        items = _cut((self.targets, self.precision), together)
+        found, centre, shift = _join(sparse_map(jax.vmap(sums), _cut(wanted, together).any(1), items))
+        return self._total(found), centre, shift
+
+    def _least_decay(self, x: "_Range", precision: Array) -> Array:
+        boxes = self.boxes.columns(0, -1)
+        gap = jnp.maximum(jnp.maximum(boxes.low - x.high[None], x.low[None] - boxes.high), 0)
+        return jnp.where(self.boxes.high[:, -1] > 0, self.design.kernel.least_decay(gap, precision), jnp.inf)
+
+    def _sweep(
+        self, summand: Summand, near: Array, tile: Targets, precision: Array, centre: Array, shift: Array
+    ) -> Any:
+        def pair(sources: Sources) -> Any:
+            weights = self.design.kernel.weights(sources.x, tile.x.T, precision.T, shift)
+            weights = jnp.where(sources.group[:, None] == tile.group[None], 0, weights)
+            return summand(tile, centre, sources, weights)
+
+        return sparse_sum(pair, near, self.tiles)
+
+    def _total(self, tiled: Any) -> Any:
+        """From (tiles, …, T) to a row for each target, over all devices."""
+        sums = _join(jax.tree.map(lambda array: array.swapaxes(1, 2), tiled))
+        return lax.psum(sums, AXIS) if self.shard else sums
+
+
+def _moments(
+    design: Design, squares: bool, tile: Targets, centre: Array, sources: Sources, weights: Array
+) -> tuple[Array, ...]:
+    """The `moments`, `squares`, `mass` and `own` of `Sums`."""
+    powers, responses, noisy = features(design, sources, centre, design.degree)
+    terms = powers[: monomials.count(len(centre), design.degree)]
+    if design.family is None:
+        moments, mass, information = _times(jnp.concatenate([powers, responses]), weights), None, weights
+    else:
+        # The information takes the place of XᵀWX, and the score that of XᵀWy.
+        about = jax.vmap(partial(monomials.about, order=design.degree, unit=design.unit), out_axes=1)
+        predictor = about(tile.coefficients, (tile.basis - centre[None]) * design.unit[None])
+        z = (sources.basis.T - centre[:, None]) * design.unit[:, None]
+        eta = _times(monomials.evaluate(z, design.degree).T, predictor)
+        mean, variance = design.family.moments(eta if sources.offset is None else eta + sources.offset)
+        information = weights * variance
+        moments = jnp.concatenate([_times(powers, information), _times(terms, weights * (sources.y - mean))])
+        mass = _times(jnp.concatenate([powers[: 1 + len(z)], responses[:1]]), weights)
+    own = None
+    if design.ridge is not None and design.ridge.level_ridges is not None and len(design.ridge.level_ridges):
+        same = (
+            sources.x[:, j, None] == tile.x[None, :, j] for j in np.flatnonzero(design.kernel.categorical)
+        )
+        own = jnp.concatenate([_times(terms, jnp.where(each, information, 0)) for each in same])
+    return moments, _times(noisy, weights * information) if squares else None, mass, own
+
+
+def _equivalent(design: Design, tile: Targets, centre: Array, sources: Sources, weights: Array) -> Array:
+    assert tile.influence is not None
+    z = (sources.basis.T - centre[:, None]) * design.unit[:, None]
+    terms = monomials.by_table(z, design.degree) * sources.weight[None]
+    return _times(sources.y.T, weights * _times(terms.T, tile.influence.T))
+
+
+def _peak(kernel: Weighting, x: Array, shift: Array) -> Array:
+    origin = jnp.zeros_like(x[:1])
+    return kernel.weights(origin, origin.T, origin.T, shift[None])[0] + 0 * shift
+
+
+def _where(chosen: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(partial(jax.vmap(jnp.where), chosen), new, old)
 
 
 class _Range(NamedTuple):
@@ -189,88 +287,25 @@ class _Range(NamedTuple):
     def middle(self) -> Array:
         return self.low + (self.high - self.low) / 2
 
+    def columns(self, start: int, stop: int) -> "_Range":
+        return _Range(self.low[..., start:stop], self.high[..., start:stop])
 
-def _bounds(*tiled: Array) -> list[_Range]:
+
+def _bounds(*tiled: Array) -> _Range:
     """The range of each column within each tile. One joint reduction, as each costs time to compile."""
-    columns = lax.stop_gradient(jnp.concatenate([jnp.atleast_3d(array) for array in tiled], axis=2))
+    columns = lax.stop_gradient(jnp.concatenate(tiled, axis=2))
     infinity = np.array(np.inf, columns.dtype)
-    ends = lax.reduce(
-        (columns, columns),
-        (infinity, -infinity),
-        lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
-        (1,),
-    )
-    cuts = np.cumsum([0, *(math.prod(array.shape[2:]) for array in tiled)])
-    return [
-        _Range(*(end[:, start:stop].reshape(len(end), *array.shape[2:]) for end in ends))
-        for array, start, stop in zip(tiled, cuts, cuts[1:], strict=False)
-    ]
+
+    def widest(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        return lax.min(a[0], b[0]), lax.max(a[1], b[1])
+
+    return _Range(*lax.reduce((columns, columns), (infinity, -infinity), widest, (1,)))
 
 
-def _sweep(
-    design: Design,
-    tiles: Sources,
-    near: Array,
-    tile: Targets,
-    precision: Array,
-    centre: Array,
-    shift: Array | float,
-    squares: bool,
-) -> Sums:
-    """Sum over the near source tiles for one tile of targets."""
-    x, precision, kernel = tile.x.T, precision.T, design.kernel
-    times = partial(jnp.matmul, precision="highest")
-    if design.family is not None:
-        about = jax.vmap(partial(monomials.about, order=design.degree, unit=design.unit), out_axes=1)
-        predictor = about(tile.coefficients, (tile.basis - centre[None]) * design.unit[None])
-
-    def own(sources: Sources, powers: Array, weights: Array) -> Array:
-        if design.ridge is None or design.ridge.level_ridges is None or not len(design.ridge.level_ridges):
-            return None
-        terms = powers[: monomials.count(len(centre), design.degree)]
-        same = (sources.x[:, j, None] == x[None, j] for j in np.flatnonzero(kernel.categorical))
-        return jnp.concatenate([times(terms, jnp.where(each, weights, 0)) for each in same])
-
-    def pair(sources: Sources) -> tuple[Array, ...]:
-        weights = kernel.weights(sources.x, x, precision, shift)
-        weights = jnp.where(sources.group[:, None] == tile.group[None], 0, weights)
-        powers, responses, noisy = features(design, sources, centre, design.degree)
-        if tile.influence is not None:
-            equivalent = weights * times(powers[: tile.influence.shape[1]].T, tile.influence.T)
-            return times(powers, weights), None, None, None, times(equivalent.T, sources.y)
-        if design.family is not None:
-            # The information takes the place of XᵀWX, and the score that of XᵀWy.
-            z = (sources.basis.T - centre[:, None]) * design.unit[:, None]
-            eta = times(monomials.evaluate(z, design.degree).T, predictor)
-            mean, variance = design.family.moments(eta if sources.offset is None else eta + sources.offset)
-            scores = times(powers[: len(predictor)], weights * (sources.y - mean))
-            moments = jnp.concatenate([times(powers, weights * variance), scores])
-            mass = times(jnp.concatenate([powers[: 1 + len(z)], responses[:1]]), weights)
-            squared = times(noisy, weights**2 * variance) if squares else None
-            return moments, squared, mass, own(sources, powers, weights * variance), None
-        moments = times(jnp.concatenate([powers, responses]), weights)
-        return (
-            moments,
-            times(noisy, weights**2) if squares else None,
-            None,
-            own(sources, powers, weights),
-            None,
-        )
-
-    *totals, estimate = sparse_sum(pair, near, tiles)
-    moments, squared, mass, of_level = jax.tree.map(jnp.transpose, totals)
-    origin = jnp.zeros_like(x[:, :1])
-    peak = kernel.weights(origin.T, origin, origin, shift)[0]
-    centres, peaks = jnp.tile(centre[None], (len(tile.x), 1)), jnp.tile(peak, len(tile.x))
-    return Sums(moments, squared, centres, peaks, estimate, mass, of_level)
-
-
-def _precise(
-    design: Design, accuracy: _Accuracy, sums: Sums, tile: Targets, precision: Array, middle: Array
-) -> Array:
-    """Which targets of a tile the quick pass served without losing more digits than allowed."""
-    total, size = sums.moments[:, :1], tile.basis.shape[1]
-    offset = (tile.x - middle[None]) * precision
+def _precise(design: Design, sums: Sums, tile: Targets, precision: Array, middle: Array) -> Array:
+    """Which targets the quick pass served without losing more digits than allowed."""
+    total, size, accuracy = sums.moments[:, :1], tile.basis.shape[1], _accuracy(design)
+    offset = (tile.x - middle) * precision
     precise = (offset**2 <= accuracy.cancellation).all(1)
     if design.kernel.gaussian:
         precise &= total[:, 0] > math.exp(-accuracy.faint)

@@ -9,7 +9,9 @@ Operands and results are either *sliced* (one entry per item, along axis 0) or w
 read by every item, and a whole result is the sum over items.
 """
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import compress
 from typing import Any
 
@@ -56,9 +58,17 @@ def _over_items(function: Callable[[Any], Any], active: Array, items: Any, stack
 
 
 def _bind(
-    body: Callable[..., Any], active: Array, operands: Sequence[Array], sliced: Flags, stacked: Flags | bool
+    body: Callable[..., Any],
+    active: Array,
+    operands: Sequence[Array],
+    sliced: Flags,
+    stacked: Flags | bool,
+    cotangents: int = 0,
 ) -> list[Array]:
-    """Trace `body` on one item; whatever it closes over becomes whole operands."""
+    """Trace `body` on one item; whatever it closes over becomes whole operands.
+
+    The results are linear in the last few operands, the `cotangents`, so items where those are zero are skipped.
+    """
     types = [jax.typeof(operand) for operand in operands]
     item = [t.update(shape=t.shape[1:]) if cut else t for t, cut in zip(types, sliced, strict=True)]
     closed = jax.make_jaxpr(body)(*item)
@@ -69,6 +79,7 @@ def _bind(
         *operands,
         body=lambda *values: jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:]),
         types=tuple(closed.out_avals),
+        cotangents=cotangents,
         sliced=(False,) * count + tuple(sliced),
         stacked=(stacked,) * len(closed.out_avals) if isinstance(stacked, bool) else tuple(stacked),
     )
@@ -79,9 +90,18 @@ def _result_types(active: Any, *_: Any, types: Sequence[Any], stacked: Flags, **
 
 
 def _run(
-    active: Array, *operands: Array, body: Any, types: Sequence[Any], sliced: Flags, stacked: Flags
+    active: Array,
+    *operands: Array,
+    body: Any,
+    types: Sequence[Any],
+    sliced: Flags,
+    stacked: Flags,
+    cotangents: int,
 ) -> list[Array]:
     end = np.int32(len(active))
+    if cotangents:
+        last = zip(operands[-cotangents:], sliced[-cotangents:], strict=True)
+        active &= reduce(operator.or_, [(x != 0).any(range(cut, x.ndim)) for x, cut in last])
     places = jnp.where(active, lax.iota("int32", len(active)), end)
 
     def visit(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
@@ -136,6 +156,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tu
 
 def _transpose(
     cotangents: Sequence[Any],
+    /,
     active: Array,
     *operands: Any,
     body: Any,
@@ -163,6 +184,7 @@ def _transpose(
         [*compress(operands, known), *compress(cotangents, needed)],
         [*compress(sliced, known), *compress(stacked, needed)],
         list(compress(sliced, linear)),
+        sum(needed),
     )
     return [None, *_merge(linear, results, [None] * len(operands))]
 

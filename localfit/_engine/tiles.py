@@ -24,6 +24,9 @@ class TileSizes(NamedTuple):
     rows: int  # in a call of the lattice
 
 
+SMALL = 1536
+"""Up to this many rows, compiling takes far longer than running."""
+
 FEW_ROWS = 6144
 """Up to this many, a window seldom leaves out a whole tile."""
 

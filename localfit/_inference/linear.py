@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,6 @@ import numpy as np
 import scipy
 
 from .. import _monomials as monomials
-from .._engine.tiles import bucket
 from .._limits import MOST_TERMS
 from .._smoother.guard import Guard
 from .._smoother.smoother import Smoother
@@ -159,14 +158,8 @@ def _powers(
         return jax.tree.map(lambda array: array[..., :0], (values, slopes))
     middle, width = np.median(sample, axis=0), np.ptp(sample, axis=0)
     unit = 1 / np.where(width > 0, width, 1)
-    padded = jax.tree.map(
-        lambda array: np.resize(array * unit, (bucket(len(array)), *array.shape[1:])),
-        (values - middle, slopes),
-    )
-    return jax.tree.map(lambda array: np.asarray(array)[: len(values), ..., 1:], _monomials(*padded, order))
-
-
-@partial(jax.jit, static_argnames="order")
-def _monomials(z: jax.Array, slopes: jax.Array | None, order: int) -> tuple[jax.Array, jax.Array | None]:
-    values, push = jax.linearize(lambda z: monomials.evaluate(z.T, order).T, z)
-    return values, None if slopes is None else jax.vmap(push, 1, 1)(slopes)
+    terms = monomials.evaluate(((values - middle) * unit).T, order).T
+    if slopes is None:
+        return terms[:, 1:], None
+    derivatives = monomials.derivatives(np.eye(terms.shape[1]), len(unit), order)
+    return terms[:, 1:], (slopes * unit) @ np.einsum("nt,qtk->nqk", terms, derivatives[..., 1:])

@@ -92,7 +92,7 @@ class Profile:
     def _fit(self, smoother: Smoother, x: np.ndarray, factors: np.ndarray, extra: str | None = None) -> Fit:
         """With each target's 1/h multiplied by its factor. Very many targets repay a lattice, however few the cells."""
         if len(x) <= _MANY_TARGETS or smoother.engine.method == "exact" or x.shape[1] > LATTICE_COLUMNS:
-            return fit_at(smoother, self._points(x), scaled(self.window, factors), extra, passing=True)
+            return fit_at(smoother, self._points(x), scaled(self.window, factors), extra, trial=True)
         smoother = replace(smoother, engine=smoother.engine._replace(method="lattice", tolerance=5e-3))
         fit = fit_at(smoother, self._points(x), self.window, extra)
         if len(index := np.flatnonzero(factors != 1)):
@@ -214,7 +214,7 @@ def _select(prepare: Prepare, rows: Points, sizes: np.ndarray, mass: np.ndarray,
 
     def loss(precision: np.ndarray) -> float:
         # The variance is asked for as in `Profile.at`, which makes one compilation.
-        fit = fit_at(smoother, rows, Window(precision), "variance", passing=True)
+        fit = fit_at(smoother, rows, Window(precision), "variance", trial=True)
         total = mass.max() / fit.leverage
         # One residual of average size joins each window, which would else be empty for an isolated row.
         others = np.maximum(total * fit.estimate[:, 0] - mass * sizes, 0) + mean

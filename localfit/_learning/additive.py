@@ -92,9 +92,11 @@ def tuned(lesson: Lesson, basis: Additive | None = None, name: str = "additive")
     if not lesson.small:
         # The curves' few degrees of freedom leak too little to matter beside this many rows.
         return Candidate(name, Stage(lesson, basis, lesson.select(basis.points(lesson.x).basis, 1)), columns)
-    crossfit = lesson.crossfit
-    trial = crossfit.tune(crossfit.on_bases(basis.by_fold), np.full(columns, -1.3 if columns < 3 else -0.8))
-    return Candidate(name, Stage(lesson, basis, crossfit.bandwidth(trial.point)), columns, trial.residuals)
+    crossfit, folds = lesson.crossfit, lesson.crossfit.on_bases(basis.by_fold)
+    point = crossfit.tune(folds, np.full(columns, -1.3 if columns < 3 else -0.8)).point
+    return Candidate(
+        name, Stage(lesson, basis, crossfit.bandwidth(point)), columns, crossfit.residuals(folds, point)
+    )
 
 
 def unsmoothed(lesson: Lesson, basis: Additive, name: str) -> Candidate:
@@ -102,10 +104,5 @@ def unsmoothed(lesson: Lesson, basis: Additive, name: str) -> Candidate:
     stage = Stage(lesson, basis, lesson.widest)
     if not lesson.small:
         return Candidate(name, stage, 0)
-    crossfit = lesson.crossfit
-    return Candidate(
-        name,
-        stage,
-        0,
-        crossfit.trial(crossfit.on_bases(basis.by_fold), np.full(len(stage.bandwidth), WIDEST)).residuals,
-    )
+    folds = lesson.crossfit.on_bases(basis.by_fold)
+    return Candidate(name, stage, 0, lesson.crossfit.residuals(folds, np.full(len(stage.bandwidth), WIDEST)))

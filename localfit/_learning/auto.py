@@ -4,7 +4,6 @@ from itertools import combinations
 
 import numpy as np
 
-from .._staging import in_threads
 from . import additive, polynomials, prefit
 from .average import Average
 from .lesson import Lesson
@@ -22,12 +21,7 @@ def average(lesson: Lesson) -> Average:
 
 def candidates(lesson: Lesson) -> list[Candidate]:
     """The fits that are worth comparing, with their held-out residuals."""
-    if lesson.small:
-        _ = lesson.crossfit
-    # On small data no step is large enough for XLA to share among cores, so two lines of work run side by side.
-    plain, learnt = in_threads(
-        lambda line: line(lesson), [_polynomials, _on_curves], 2 if lesson.small else 1
-    )
+    plain, learnt = _polynomials(lesson), _on_curves(lesson)
     first = min(plain[1:], key=lambda each: each.error)
     if _within_reach(first, min(each.error for each in plain + learnt)):
         learnt.append(prefit.on_top_of(first).scored())

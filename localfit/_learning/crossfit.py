@@ -5,25 +5,27 @@ that. So each fold is predicted by a second stage whose basis was learnt without
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._engine.exact import Design
-from .._selection.criteria import Problem, Scoring, pose, totals
-from .._selection.descent import Box, descend
-from .._selection.scan import Effort, effort_for, scan
+from .._engine.exact import Design, limits_of
+from .._engine.tiles import SMALL, bucket
+from .._selection.criteria import FEW_UNSURE, Criterion, Problem, Scoring, pose
+from .._selection.minimise import Box, Descent, Minimum, minimise
+from .._selection.objective import Part, Score
+from .._selection.scan import Effort, effort_for, scan_points
 from .._selection.space import bandwidth_at, box_of, window_at, with_shears
 from .._selection.survey import Survey
-from .._smoother.local import Care, fit_targets
+from .._smoother.local import fit_targets
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Status
-from .._staging import Array, column_range, detach, namespace
+from .._staging import Array, namespace, take
 from .._window import Window
 
 WIDEST = math.log(1e3)
@@ -35,39 +37,11 @@ _EFFORT = Effort((16, 4, 5), 1, 0.0)
 """A coarse scan will do for more than a few hundred rows, as other candidates follow."""
 
 
-class Layers(NamedTuple):
-    """What is to be scored, in the design's order. With no `places`, the problem's own basis serves all folds."""
-
-    problem: Problem
-    width: Array
-    places: Array = None  # (folds, M) the rows of each fold; padding is past the last row
-    bases: Array = None  # (folds, N, q) the basis as learnt without each fold
-    first: Design | None = None  # or a first stage to learn it by, whose parameters follow the second's
-
-
-class Trial(NamedTuple):
-    """Parameters, as `window_at` takes them, with what they achieve."""
-
-    point: np.ndarray
-    loss: float
-    residuals: np.ndarray  # of the held-out fits, in the lesson's order and units
-
-
 def with_basis(problem: Problem, basis: Array, degree: int = 1) -> Problem:
     """The same rows with other terms."""
-    limits = column_range(detach(basis))
+    limits = limits_of(basis)
     design = replace(problem.design.with_sources(basis=basis), limits=limits, degree=degree, polynomial=False)
     return replace(problem, design=design, targets=problem.targets._replace(basis=basis))
-
-
-def loss_of(problem: Problem, fit: Fit) -> Array:
-    """What a search minimises, from the fits at the problem's targets."""
-    return problem.loss(problem.criterion.errors(totals(problem.y, problem.weight, fit)))
-
-
-def levelled(gradient: np.ndarray, rows: int) -> np.ndarray:
-    """Zero once no parameter changes the squared error by σ² a unit: the score is far noisier than that."""
-    return gradient * (abs(gradient).max() > 0.5 / rows)
 
 
 def _fit_without(
@@ -78,41 +52,39 @@ def _fit_without(
     return fit_targets(first, targets, window, extra=None, careful=careful)
 
 
-def _fits(layers: Layers, point: Array, careful: bool) -> tuple[Fit, Array]:
-    problem, rows = layers.problem, len(layers.problem.weight)
-    points = [point] if layers.first is None else jnp.split(point, 2)
-    window, *earlier = (window_at(part, layers.width) for part in points)
-    if layers.places is None:
-        return problem.fit(window, careful=careful)
-
-    def one_fold(item: tuple[Array, Array, Array]) -> tuple[Fit, Array]:
-        fold, places, basis = item
-        inside = places < rows
-        at, unsure = jnp.where(inside, places, places[0]), jnp.zeros(rows, bool)
-        if layers.first is not None:
-            first, unsure = _fit_without(layers.first, problem, fold, earlier[0], careful=careful)
-            basis = jnp.where(layers.first.sources.weight[:, None] > 0, first.estimate, 0)
-        second = with_basis(problem, basis)
-        targets = jax.tree.map(lambda array: array[at], second.targets)
-        second = replace(second, targets=targets._replace(live=targets.live & inside))
-        fit, doubt = second.fit(window, careful=careful)
-        return fit, doubt | unsure[at]
-
-    def gathered(parts: Array) -> Array:
-        return jnp.zeros((rows, *parts.shape[2:]), parts.dtype).at[layers.places].set(parts, mode="drop")
-
-    folds = np.arange(len(layers.places), dtype=np.int32)
-    return jax.tree.map(gathered, lax.map(one_fold, (folds, layers.places, layers.bases)))
+def _in_fold(problem: Problem, places: Array) -> Problem:
+    """For some of the rows alone. Places past the last row are padding."""
+    xp, inside = namespace(problem, places), places < len(problem.weight)
+    targets, y, weight = jax.tree.map(
+        lambda array: take(array, xp.where(inside, places, places[0])),
+        (problem.targets, problem.y, problem.weight),
+    )
+    return replace(problem, targets=targets._replace(live=targets.live & inside), y=y, weight=weight * inside)
 
 
-@partial(jax.jit, static_argnames="careful")
-def _score(layers: Layers, point: Array, *, careful: bool) -> tuple[Any, Array]:
-    def loss(point: Array) -> tuple[Array, tuple[Fit, Array]]:
-        fit, unsure = _fits(layers, point, careful)
-        return loss_of(layers.problem, fit), (fit, unsure)
+class TwoStages(NamedTuple):
+    """A pre-fit as a `Part`. Its parameters are those of the second stage, then those of the first."""
 
-    (value, (fit, unsure)), gradient = jax.value_and_grad(loss, has_aux=True)(point)
-    return (value, gradient, _missed(layers.problem, fit)), unsure
+    problem: Problem
+    first: Design
+    places: Array  # (folds, M) the rows of each fold
+
+    @property
+    def criterion(self) -> Criterion:
+        return self.problem.criterion
+
+    def measure(self, point: Array, width: Array, *, careful: bool) -> tuple[Array, Array]:
+        window, earlier = (window_at(part, width) for part in jnp.split(point, 2))
+
+        def one_fold(item: tuple[Array, Array]) -> tuple[Array, Array]:
+            first, unsure = _fit_without(self.first, self.problem, item[0], earlier, careful=careful)
+            basis = jnp.where(self.first.sources.weight[:, None] > 0, first.estimate, 0)
+            second = _in_fold(with_basis(self.problem, basis), item[1])
+            fit, doubt = second.fit(window, careful=careful)
+            return second.measured(fit, doubt | (unsure[item[1]] & second.targets.live), careful)
+
+        totals, unsure = lax.map(one_fold, (np.arange(len(self.places), dtype=np.int32), self.places))
+        return totals.sum(0), unsure.max()
 
 
 def _missed(problem: Problem, fit: Fit) -> Array:
@@ -136,10 +108,8 @@ class CrossFit:
         )
 
         padded, folds = len(self.layout.index), self.layout.arrange(fold)[: self.layout.rows]
-        step = 64 if padded <= 512 else 128
-        self.places = np.full(
-            (folds.max() + 1, -(-np.bincount(folds).max() // step) * step), padded, np.int32
-        )
+        size = max(bucket(np.bincount(folds).max()), padded * (padded <= SMALL))
+        self.places = np.full((folds.max() + 1, size), padded, np.int32)
         for i, places in enumerate(self.places):
             places[: (folds == i).sum()] = np.flatnonzero(folds == i)
 
@@ -152,63 +122,67 @@ class CrossFit:
         bandwidth = bandwidth_at(point.astype(float), self.scales.width, len(point) > len(self.width))
         return bandwidth if bandwidth.ndim == 2 else np.where(self.scales.constant, np.inf, bandwidth)
 
-    def polynomial(self, degree: int) -> Layers:
+    def polynomial(self, degree: int) -> list[Problem]:
         """A local polynomial has no basis to learn, so it is tuned by leaving out single rows, or groups."""
-        return Layers(_of_degree(self.singly, degree), self.width)
+        return [_of_degree(self.singly, degree)]
 
-    def on_bases(self, bases: np.ndarray) -> Layers:
-        """A second stage, given its basis as learnt without each fold: (folds, n, q)."""
-        centred = bases[:, self.layout.index] - np.median(bases[0], axis=0)
-        return Layers(self.by_fold, self.width, self.places, centred.astype(self.dtype))
+    def on_bases(self, bases: np.ndarray) -> list[Problem]:
+        """A second stage, given its basis as learnt without each fold: (folds, n, q). Each fold is a part."""
+        centred = (bases[:, self.layout.index] - np.median(bases[0], axis=0)).astype(self.dtype)
+        return [
+            _in_fold(with_basis(self.by_fold, basis), at)
+            for basis, at in zip(centred, self.places, strict=True)
+        ]
 
-    def on_first_stage(self, degree: int) -> Layers:
+    def on_first_stage(self, degree: int) -> list[TwoStages]:
         """Both stages of a pre-fit."""
-        return Layers(self.by_fold, self.width, self.places, first=_of_degree(self.by_fold, degree).design)
+        longest = -(-(self.places < len(self.layout.index)).sum(1).max() // 128) * 128
+        return [TwoStages(self.by_fold, _of_degree(self.by_fold, degree).design, self.places[:, :longest])]
 
     def first_stage(self, degree: int, window: Window) -> np.ndarray:
         """A local polynomial as learnt without each fold, (folds, n, 1)."""
-        fit = partial(Care(slack=0.02), _fit_without, _of_degree(self.by_fold, degree).design, self.by_fold)
-        folds = np.arange(len(self.places), dtype=np.int32)
-        return np.stack([self._restored(fit(fold, window.astype(self.dtype)).estimate) for fold in folds])
+        problem = _of_degree(self.by_fold, degree)
+        live, window = problem.design.sources.weight > 0, window.astype(self.dtype)
+        targets = (
+            problem.targets._replace(group=np.full(len(live), fold, np.int32), live=live)
+            for fold in range(len(self.places))
+        )
+        fits = (replace(problem, targets=each).fits(window, FEW_UNSURE) for each in targets)
+        return np.stack([self._restored(fit.estimate) for fit in fits])
 
     def polynomial_residuals(self, degree: int, window: Window) -> np.ndarray:
         """Those of a local polynomial, fold by fold."""
-        fit = Care()(_of_degree(self.by_fold, degree).fit, window.astype(self.dtype))
+        fit = _of_degree(self.by_fold, degree).fits(window.astype(self.dtype))
         return self._restored(_missed(self.by_fold, fit))
 
-    def scan(self) -> np.ndarray:
-        """Where to start the search for a local linear fit."""
-        scales = self.scales._replace(width=self.width, gap=self.scales.gap.astype(self.dtype))
-        seen = scan(
-            self.singly,
-            scales,
-            self.box(),
-            _EFFORT if self.layout.rows > 512 else effort_for(self.layout.rows),
+    def residuals(self, folds: list[Problem], point: np.ndarray) -> np.ndarray:
+        """Those of a second stage, as from `on_bases`."""
+        window, residuals = (
+            window_at(point.astype(self.dtype), self.width),
+            np.ones(len(self.layout.index) + 1),
         )
-        return seen.points[np.nanargmin(self.singly.loss(seen.errors) - 1e-4 * seen.points.mean(1))]
+        for problem, places in zip(folds, self.places, strict=True):
+            residuals[places] = _missed(problem, problem.fits(window, FEW_UNSURE))
+        return self._restored(residuals)
 
-    def trial(self, layers: Layers, point: np.ndarray) -> Trial:
-        """The score at one point."""
-        loss, _, residuals = Care(slack=0.02)(_score, layers, point.astype(self.dtype))
-        return Trial(point, float(loss), self._restored(residuals))
+    def scan(self) -> np.ndarray:
+        """The points to scan for a local linear fit."""
+        scales = self.scales._replace(width=self.width, gap=self.scales.gap.astype(self.dtype))
+        effort, rows = (
+            _EFFORT if self.layout.rows > 512 else effort_for(self.layout.rows),
+            scales.scored.sum(),
+        )
+        return scan_points(self.singly.design.kernel, scales, self.box(), effort, rows, 0.75)[0]
 
-    def tune(self, layers: Layers, start: np.ndarray) -> Trial:
-        """The best point of a descent by L-BFGS."""
-        care, trials, box = Care(slack=0.02), [], self.box()
-        if layers.first is not None:
+    def tune(self, parts: Sequence[Part], points: np.ndarray) -> Minimum:
+        """A descent from the best of the points, until no parameter changes the squared error by σ² a unit."""
+        box, points = self.box(), np.atleast_2d(points).astype(self.dtype)
+        if isinstance(parts[0], TwoStages):
             box = Box(*np.tile(box, 2))
-        elif len(start) > len(self.width):
+        elif points.shape[1] > len(self.width):
             box = with_shears(box.low, box)[1]
-
-        def objective(point: np.ndarray) -> tuple[Array, Array]:
-            loss, gradient, residuals = care(_score, layers, point)
-            trials.append(Trial(point, float(np.nan_to_num(loss, nan=np.inf)), residuals))
-            return loss, levelled(np.nan_to_num(gradient), self.layout.rows)
-
-        unused = jax.tree_util.Partial(float)
-        descend(objective, unused, box.clip(start.astype(self.dtype)), box, None, _MAX_STEPS, np.True_)
-        best = min(trials, key=lambda trial: trial.loss)
-        return best._replace(residuals=self._restored(best.residuals))
+        descent = Descent(_MAX_STEPS, least_slope=0.5 / self.layout.rows)
+        return minimise(Score(parts, self.width, FEW_UNSURE), points, box, descent=descent)
 
     def box(self, bounds: np.ndarray | None = None) -> Box:
         """The limits of log(h / width)."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._kernels import Weighting
-from .._smoother.solve import factorise
+from .._solve import factorise
 from .._staging import Array, namespace
 
 _TERMS = 6

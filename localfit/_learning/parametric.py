@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._inputs.terms import Basis, target_points
-from .._selection.criteria import Problem
-from .._selection.descent import Box, Descent, descend
+from .._selection.criteria import FEW_UNSURE, Problem
+from .._selection.minimise import Box, Descent, Minimum, minimise
 from .._selection.space import Search, window_at
-from .._smoother.local import Care
+from .._smoother.local import with_care
 from .._smoother.target import Points
 from .._staging import Array
 from .._window import Window
-from .crossfit import levelled, loss_of, with_basis
+from .crossfit import with_basis
 from .lesson import Lesson
 from .stage import Candidate, Response, Stage
 
@@ -155,7 +155,7 @@ def _loss_and_gradients(problem: Problem, width: Array, point: Array, basis: Arr
     def loss(point: Array, basis: Array) -> tuple[Array, Array]:
         moved = with_basis(problem, basis, problem.design.degree)
         fit, unsure = moved.fit(window_at(point, width), careful=careful)
-        return loss_of(moved, fit), unsure
+        return moved.criterion.loss(moved.summed(fit, moved.weight)), unsure
 
     (value, unsure), gradients = jax.value_and_grad(loss, (0, 1), has_aux=True)(point, basis)
     return (value, *gradients), unsure
@@ -215,27 +215,25 @@ class _Search:
             return np.inf
         problem = with_basis(self.problem, basis, self.family.degree)
         window = window_at(point[: self.columns], self.crossfit.width)
-        return float(problem.loss(problem.errors(window, Care(slack=0.02))))
+        return float(problem.criterion.loss(problem.totals(window, FEW_UNSURE)))
 
-    def _descended(self, start: np.ndarray) -> Descent:
-        care, score = Care(slack=0.02), partial(_loss_and_gradients, self.problem, self.crossfit.width)
+    def _objective(self, points: np.ndarray, gradient: bool) -> tuple[Array, Array]:
+        if not gradient:
+            return np.array([self._loss(point) for point in points], points.dtype), None
+        logs, offsets = np.split(points[0], [self.columns])
+        basis = self.family.values(offsets, self.x)
+        score = partial(_loss_and_gradients, self.problem, self.crossfit.width, logs, basis)
+        loss, by_logs, by_basis = with_care(score, FEW_UNSURE)
+        slope = np.append(by_logs, self.family.pull(offsets, self.x, by_basis))
+        if np.isfinite(basis).all() and np.isfinite(slope).all():
+            return loss[None], slope[None]
+        return np.full(1, np.inf, points.dtype), np.zeros_like(points)
 
-        def objective(point: np.ndarray) -> tuple[Array, Array]:
-            logs, offsets = np.split(point, [self.columns])
-            loss, by_logs, by_basis = care(score, logs, basis := self.family.values(offsets, self.x))
-            gradient = np.append(by_logs, self.family.pull(offsets, self.x, by_basis))
-            usable = np.isfinite(basis).all() and np.isfinite(gradient).all()
-            return (
-                (loss, levelled(gradient, len(self.lesson.y)))
-                if usable
-                else (np.full_like(loss, np.inf), np.zeros_like(gradient))
-            )
+    def _descended(self, start: np.ndarray) -> Minimum:
+        def loss(point: Array) -> Array:
+            logs, basis = point[: self.columns], self.family.traced_values(point[self.columns :], self.x)
+            return _loss_and_gradients(self.problem, self.crossfit.width, logs, basis, careful=True)[0][0]
 
-        def pure(point: Array) -> Array:
-            basis = self.family.traced_values(point[self.columns :], self.x)
-            return score(point[: self.columns], basis, careful=True)[0][0]
-
-        pure_partial = jax.tree_util.Partial(pure)
-        return descend(
-            objective, pure_partial, start, self.box, self.search.optimizer, self.search.max_steps, np.True_
-        )
+        descent = Descent(self.search.max_steps, self.search.optimizer, jax.tree_util.Partial(loss))
+        descent = descent._replace(least_slope=0.5 / len(self.lesson.y))
+        return minimise(self._objective, start[None], self.box, descent=descent)

@@ -53,14 +53,14 @@ def refined(start: Stage, degree: int, matrix: bool) -> Candidate:
 
 
 def _descended(name: str, lesson: Lesson, degree: int, start: np.ndarray, matrix: bool) -> Candidate:
-    crossfit, columns = lesson.crossfit, len(start)
-    start = np.pad(start, (0, columns * (columns - 1) // 2 * matrix))
-    layers = crossfit.polynomial(degree)
-    point, loss, _ = crossfit.tune(layers, start)
+    crossfit, columns = lesson.crossfit, start.shape[-1]
+    start = np.pad(np.atleast_2d(start), [(0, 0), (0, columns * (columns - 1) // 2 * matrix)])
+    parts = crossfit.polynomial(degree)
+    point, loss = crossfit.tune(parts, start)[:2]
     if abs(point[columns:]).max(initial=0) > _OBLIQUE:
         # Once a matrix lies along a ridge, a far longer window may be better, with a rise in between.
         longer = point + 2 * (np.arange(len(point)) == point[:columns].argmax())
-        if (trial := crossfit.tune(layers, longer)).loss < loss:
+        if (trial := crossfit.tune(parts, longer)).loss < loss:
             point = trial.point
     stage = Stage(lesson, None, crossfit.bandwidth(point), degree)
     return Candidate(name, stage, len(point), crossfit.polynomial_residuals(degree, stage.window))

@@ -77,10 +77,14 @@ def tuned(lesson: Lesson) -> Candidate:
     crossfit = lesson.crossfit
     start = crossfit.point(first.stage.window)
     start = np.concatenate([np.minimum(start + _SECOND, 0), start + _FIRST])
-    trial = crossfit.tune(crossfit.on_first_stage(first.stage.degree), start)
-    second, earlier = map(crossfit.bandwidth, np.split(trial.point, 2))
-    stage = Stage(lesson, Prefit(replace(first.stage, bandwidth=earlier)), second)
-    return Candidate("pre-fit", stage, len(start), trial.residuals)
+    second, earlier = np.split(crossfit.tune(crossfit.on_first_stage(first.stage.degree), start).point, 2)
+    basis = replace(first.stage, bandwidth=crossfit.bandwidth(earlier))
+    residuals = crossfit.residuals(
+        crossfit.on_bases(crossfit.first_stage(basis.degree, basis.window)), second
+    )
+    return Candidate(
+        "pre-fit", Stage(lesson, Prefit(basis), crossfit.bandwidth(second)), len(start), residuals
+    )
 
 
 def on_top_of(first: Candidate) -> Candidate:
@@ -89,10 +93,10 @@ def on_top_of(first: Candidate) -> Candidate:
     if not lesson.small:
         return Candidate("pre-fit", _by_factors(first.stage), first.tuned + 2)
     crossfit, wider = lesson.crossfit, replace(first.stage, bandwidth=bandwidth * np.exp(_FIRST))
-    layers = crossfit.on_bases(crossfit.first_stage(wider.degree, wider.window))
-    trial = crossfit.tune(layers, np.minimum(crossfit.point(first.stage.window) + _SECOND, 0))
-    stage = Stage(lesson, Prefit(wider), crossfit.bandwidth(trial.point))
-    return Candidate("pre-fit", stage, first.tuned + len(trial.point), trial.residuals)
+    folds = crossfit.on_bases(crossfit.first_stage(wider.degree, wider.window))
+    point = crossfit.tune(folds, np.minimum(crossfit.point(first.stage.window) + _SECOND, 0)).point
+    stage = Stage(lesson, Prefit(wider), crossfit.bandwidth(point))
+    return Candidate("pre-fit", stage, first.tuned + len(point), crossfit.residuals(folds, point))
 
 
 def _by_factors(first: Stage) -> Stage:

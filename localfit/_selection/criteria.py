@@ -1,24 +1,32 @@
 """The scores that a bandwidth is judged by, all on the scale of the RSE (17)."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .._engine.exact import Design, Targets
 from .._families import Family
-from .._smoother.local import Care, fit_targets
+from .._smoother.backend import Query
+from .._smoother.local import fit_targets, with_care
 from .._smoother.nodes import Spread, fit_nodes
-from .._smoother.planned import merged, read, spread_planned
+from .._smoother.padding import can_pad, padded_design, padded_targets, padded_window, term_places
+from .._smoother.planned import read, spread_planned
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
-from .._staging import Array, namespace, take, traced
+from .._staging import Array, fetch, namespace, take, traced
 from .._window import Window
 from .held_out import HeldOut, held_out
+from .space import window_at
 
 CRITERIA = ("cv", "gcv", "aicc")
 SELECTORS = (*CRITERIA, "plugin")
+
+FEW_UNSURE = 0.02
+"""Lost digits in no more than this share of the fits do not change how bandwidths rank."""
 
 _CHARGE = 10.0
 """The charged score is cv · exp(this / √n · edf / n). Leave-one-out is unbiased but noisy, so in a small sample its
@@ -42,14 +50,14 @@ class Criterion:
     rows: Array
     weight: Array  # of all those rows
     norm: Array  # (k,) ‖y‖², in the design's units; for a likelihood, the deviance of a constant
-    charge: Array | None = None  # on "cv", in the log score, for each degree of freedom
+    charge: Array  # on "cv", in the log score, for each degree of freedom
 
     def errors(self, totals: Array) -> Array:
-        """Each response's sum of squared residuals, with the criterion's charge for flexibility."""
-        xp, total = namespace(self, totals), totals[:-1]
+        """Each response's sum of squared residuals, with the criterion's charge for flexibility: (…, k)."""
+        xp, total, trace = namespace(self, totals), totals[..., :-1], totals[..., -1:]
         if self.name == "cv":
-            return total if self.charge is None else total * xp.exp(self.charge * totals[-1])
-        share = totals[-1] / self.rows
+            return total * xp.exp(self.charge * trace)
+        share = trace / self.rows
         # Both charges grow without bound as the fit comes to interpolate; the floor keeps an exact zero from
         # cancelling them there.
         spare = 1 - share - (2 / self.rows if self.name == "aicc" else 0)
@@ -59,14 +67,18 @@ class Criterion:
             return total / spare**2
         return total * xp.exp(xp.minimum((1 + share) / spare - 1, 60))
 
-    def score(self, errors: Array) -> Array:
-        """The RSE that these squared errors amount to; 0 if y is 0."""
-        return root_ratio(errors, self.norm)
+    def score(self, totals: Array) -> Array:
+        """The RSE of each response; 0 if y is 0."""
+        return root_ratio(self.errors(totals), self.norm)
 
-    def loss(self, errors: Array) -> Array:
-        """What the search minimises: the mean log score up to a constant, levelled off at rounding noise."""
-        floor = float(np.finfo(errors.dtype).eps) ** 1.5 * self.weight
-        return 0.5 * namespace(self, errors).log(errors + floor).mean(-1)
+    def losses(self, totals: Array) -> Array:
+        """The log of each score up to a constant, levelled off at rounding noise."""
+        floor = float(np.finfo(totals.dtype).eps) ** 1.5 * self.weight
+        return 0.5 * namespace(self, totals).log(self.errors(totals) + floor)
+
+    def loss(self, totals: Array) -> Array:
+        """What a search minimises."""
+        return self.losses(totals).mean(-1)
 
 
 def criterion_of(smoother: Smoother, name: str, y: Array, weight: Array) -> Criterion:
@@ -79,40 +91,42 @@ def criterion_of(smoother: Smoother, name: str, y: Array, weight: Array) -> Crit
         squares = family.deviance(y, family.link(weight @ y / weight.sum())[None])
         squares = xp.maximum(squares, np.finfo(y.dtype).tiny ** 0.5)  # A constant y has none to divide by.
     norm = xp.where(smoother.valid, (weight[:, None] * squares).sum(0), xp.nan)
-    return Criterion(name, (weight > 0).sum(dtype=y.dtype), weight.sum(), norm)
+    return Criterion(name, (weight > 0).sum(dtype=y.dtype), weight.sum(), norm, np.zeros((), y.dtype))
 
 
-def totals(y: Array, weight: Array, fit: Fit, *, miss: Array = 1.0) -> Array:
-    """Each response's weighted sum of squared residuals, then the sum of the leverages.
+def _totals(errors: Array, leverage: Array) -> Array:
+    return namespace(errors, leverage).concatenate([errors.T, leverage[None]]).sum(1)
+
+
+def totals(y: Array, weight: Array, fit: Fit, *, miss: Array = 1.0, left_out: bool = False) -> Array:
+    """Each response's weighted sum of squared residuals, then the degrees of freedom.
 
     A window that fails counts as a `miss`: by default the whole range of y, which is 1 in these units.
     """
     xp = namespace(y, weight, fit)
     good = (fit.status == Status.OK.value) & (weight > 0)
     residuals = xp.where(good[:, None], y - fit.estimate, (miss * xp.ones_like(y[0]))[None])
-    trace = (weight * xp.where(good, fit.leverage, 0)).sum()
-    return xp.concatenate([(weight[:, None] * residuals**2).sum(0), trace[None]])
+    return _totals(weight[:, None] * residuals**2, _freedom(weight, good, fit, left_out))
 
 
-def _trace(weight: Array, good: Array, fit: Fit, criterion: Criterion) -> Array:
-    """The degrees of freedom for a charge, (1,), from fits that left their own rows out."""
+def _freedom(weight: Array, good: Array, fit: Fit, left_out: bool) -> Array:
+    """Each row's share in its own fit. A fit that `left_out` the row gives the odds of that share."""
     xp = namespace(weight, fit)
-    if criterion.charge is None:
-        return xp.zeros(1, weight.dtype)
-    odds = weight * xp.clip(xp.where(good, fit.leverage, 0), 0, 1 / np.finfo(weight.dtype).eps)
-    return (odds / (1 + odds)).sum()[None]
+    leverage = xp.where(good, fit.leverage, 0)
+    if not left_out:
+        return weight * leverage
+    odds = weight * xp.clip(leverage, 0, 1 / np.finfo(weight.dtype).eps)
+    return odds / (1 + odds)
 
 
 def deviances(family: Family, y: Array, weight: Array, fit: Fit, criterion: Criterion) -> Array:
     """As `totals`, for a likelihood. A window that fails counts ten times a constant's mean deviance."""
     xp = namespace(y, weight, fit, criterion)
     good = ((fit.status == Status.OK.value) | (fit.status == Status.SEPARATED.value)) & (weight > 0)
-    deviance = family.deviance(y, xp.where(good[:, None], fit.estimate, 0))
-    total = (
-        weight[:, None] * xp.where(good[:, None], deviance, 10 * criterion.norm[None] / criterion.weight)
-    ).sum(0)
-    variance = family.moments(xp.where(good[:, None], fit.estimate, 0))[1][:, 0]
-    return xp.concatenate([xp.maximum(total, 0), _trace(weight * variance, good, fit, criterion)])
+    eta, miss = xp.where(good[:, None], fit.estimate, 0), 10 * criterion.norm[None] / criterion.weight
+    errors = weight[:, None] * xp.where(good[:, None], family.deviance(y, eta), miss)
+    freedom = _freedom(weight * family.moments(eta)[1][:, 0], good, fit, criterion.name == "cv")
+    return xp.maximum(_totals(errors, freedom), 0)
 
 
 def without_own_rows(fit: Fit, y: Array, weight: Array, criterion: str, most: float) -> Fit:
@@ -139,47 +153,61 @@ class Problem:
     tolerance: Array | None = None
     held_out: HeldOut | None = None
 
-    def errors(self, window: Window, care: Care | None = None) -> Array:
-        """The squared error of each response at this bandwidth, in the design's units."""
-        return self.criterion.errors(self.totals(window, care))
+    @property
+    def can_pad(self) -> bool:
+        return self.spread is None and can_pad(self.design) and not traced(self)
 
-    def totals(self, window: Window, care: Care | None = None) -> Array:
-        return self.summed((care or Care())(self.fit, window, context=self), self.weight)
+    def padded(self) -> "Problem":
+        """In the shape that other small problems have too."""
+        design, (rows, responses) = padded_design(self.design), self.y.shape
+        changes = None
+        if design.ridge is not None:
+            coefficients = np.zeros((rows, len(design.ridge.covariance), responses), self.y.dtype)
+            if self.held_out is not None:
+                coefficients[:, term_places(self.design)] = self.held_out.coefficients
+            changes = HeldOut(coefficients, None, None, None)
+        return replace(
+            self, design=design, targets=padded_targets(self.targets, self.design), held_out=changes
+        )
+
+    def fits(self, window: Window, slack: float = 0.0) -> Fit:
+        """The fits that are scored, with the careful pass if more than the share `slack` needs it."""
+        if not self.can_pad:
+            return with_care(partial(self.fit, window), slack, self, window)
+        # With their variances, these are the fits that a model compiles in any case.
+        return with_care(partial(self.padded().fit, padded_window(window), "variance"), slack, window)
+
+    def totals(self, window: Window, slack: float = 0.0) -> Array:
+        return self.summed(self.fits(window, slack), self.weight)
 
     def summed(self, fit: Fit, weight: Array) -> Array:
         if self.design.family is not None:
             return deviances(self.design.family, self.y, weight, fit, self.criterion)
-        summed = totals(self.y, weight, fit)
-        if self.criterion.charge is None:
-            return summed
-        trace = _trace(weight, fit.status == Status.OK.value, fit, self.criterion)
-        return namespace(summed).concatenate([summed[:-1], trace])
+        return totals(self.y, weight, fit, left_out=self.criterion.name == "cv")
 
-    def measure(self, window: Window, *, careful: bool) -> tuple[Array, Array]:
-        """The `totals`, and which fits still need the careful pass."""
-        fit, unsure = self.fit(window, careful=careful)
-        return self.summed(fit, self.weight), unsure
+    def measure(self, point: Array, width: Array, *, careful: bool) -> tuple[Array, Array]:
+        """As a `Part`. If many fits are unsure they are left out, which makes a lower bound."""
+        return self.measured(*self.fit(window_at(point, width), careful=careful), careful)
 
-    def fit(self, window: Window, *, careful: bool) -> tuple[Fit, Array]:
-        """The fits that are scored, and which of them still need the careful pass."""
+    def measured(self, fit: Fit, unsure: Array, careful: bool) -> tuple[Array, Array]:
+        if careful:
+            return self.summed(fit, self.weight), jnp.zeros_like(self.criterion.rows)
+        share = unsure.sum(dtype=self.weight.dtype) / jnp.count_nonzero(self.weight).astype(self.weight.dtype)
+        return self.summed(fit, jnp.where(unsure & (share > FEW_UNSURE), 0, self.weight)), share
+
+    def fit(self, window: Window, extra: str | None = None, *, careful: bool) -> tuple[Fit, Array]:
+        """The fits that are scored, and which of them need the careful pass."""
         if self.spread is None:
             window = window if traced(window) else window.for_each(len(self.y))
-            fit, unsure = fit_targets(self.design, self.targets, window, extra=None, careful=careful)
-            if self.held_out is not None:
-                fit = self.held_out.applied(fit)
-            return fit, unsure
-        near = read(fit_nodes(self.spread, window, self.tolerance), Points(*self.targets[:2]))
+            fit, unsure = fetch(fit_targets(self.design, self.targets, window, extra=extra, careful=careful))
+            return fit if self.held_out is None else self.held_out.applied(fit), unsure
+        query = Query(Points(*self.targets[:2]), self.targets.live, window)
+        near, served = read(fit_nodes(self.spread, window, self.tolerance), query)
         near = without_own_rows(near, self.y, self.weight, self.criterion.name, 0.2)
-        near = near._replace(on_lattice=near.on_lattice & (near.status == Status.OK.value))
-        rest = self.targets._replace(live=self.targets.live & ~near.on_lattice)
+        served &= near.status == Status.OK.value
+        rest = self.targets._replace(live=self.targets.live & ~served)
         fit, unsure = fit_targets(self.design, rest, window, extra=None, careful=careful)
-        return merged(near, fit), unsure
-
-    def loss(self, errors: Array) -> Array:
-        return self.criterion.loss(errors)
-
-    def score(self, errors: Array) -> Array:
-        return self.criterion.score(errors)
+        return jax.tree.map(partial(jax.vmap(jnp.where), served), near._replace(on_lattice=None), fit), unsure
 
 
 def root_ratio(numerator: Array, denominator: Array) -> Array:
@@ -194,7 +222,7 @@ def _charge(design: Design, rows: Array) -> Array:
     size = rows
     if design.family is not None:
         size = np.clip(rows * design.family.moments(design.scales.overall)[1] / design.scales.event, 1, rows)
-    return _CHARGE / np.sqrt(size) / rows
+    return np.asarray(_CHARGE / np.sqrt(size) / rows, rows.dtype)
 
 
 def pose(smoother: Smoother, scoring: Scoring, scored: Array | None = None) -> Problem:

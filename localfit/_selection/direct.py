@@ -16,10 +16,9 @@ from .._smoother.span import Span
 from .._smoother.target import Points, Status
 from .._window import Window
 from .criteria import Scoring, criterion_of, deviances, pose, totals, without_own_rows
-from .descent import Box
 from .held_out import with_level_leverage
+from .minimise import Box, Minimum, Pattern, minimise, pointwise
 from .parts import LEAST_SCORED, exactly, score_large
-from .scan import compass_search
 from .space import Search, Selection, box_of
 from .survey import surveyed
 from .thinned import ThinnedScan
@@ -44,7 +43,7 @@ class Scorer:
         if window.span is not None:
             window = Window(layout.arrange(window.at(self.x).precision))
         problem = pose(smoother, self.scoring, layout.arrange(self.scored))
-        return problem.score(problem.errors(window.astype(smoother.dtype)))
+        return problem.criterion.score(problem.totals(window.astype(smoother.dtype)))
 
     @property
     def exact(self) -> bool:
@@ -59,7 +58,7 @@ class Scorer:
         if family is None:
             fit = fit._replace(estimate=(fit.estimate - smoother.level) / smoother.spread)
             summed = totals(y, weight, without_own_rows(fit, y, weight, name, 0.999))
-            return criterion.score(criterion.errors(summed))
+            return criterion.score(summed)
         # Leaving a row out is one Newton step. That flatters narrow windows, so long steps are taken exactly.
         (mean, variance), own = family.moments(fit.estimate), (weight * fit.leverage)[:, None]
         step = own * (y - mean) / np.maximum(1 - own * variance, 0.01)
@@ -69,7 +68,7 @@ class Scorer:
             widest = None if window.span else window.astype(smoother.dtype)
             for part in exactly(smoother.bulk, self.scoring, rest, weight[~short], widest, criterion):
                 summed += part.totals(window.at(part.targets.x + smoother.origin.x).astype(smoother.dtype))
-        return criterion.score(criterion.errors(summed))
+        return criterion.score(summed)
 
 
 def cross_validate(smoother: Smoother, scoring: Scoring, rows: Points, window: Window) -> np.ndarray:
@@ -93,21 +92,22 @@ def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) 
     def at_rows(point: np.ndarray, index: np.ndarray) -> Window:
         return window(share(point)).at(rows.x[index])
 
-    score, box = cache(lambda share: scorer(window(share))), Box(min(np.log(fewest), 0), np.log(4.0))
+    score, box = cache(lambda share: scorer(window(share))), Box(np.log([min(fewest, 1)]), np.log([4.0]))
 
     def loss(point: np.ndarray) -> float:
         return mean_log(score(share(point)))
 
-    step, least = (0.15, 0.01) if len(span.x) <= 1024 else (0.7, 0.15)
-    points = np.array([box.high, *np.arange(0, box.low - 1e-9, -step)])[:, None]
-    descend = partial(compass_search, loss, box=box, step=step / 2, least=least)
+    step, halvings = (0.15, 2) if len(span.x) <= 1024 else (0.7, 1)
+    points = np.array([*box.high, *np.arange(0, box.low[0] - 1e-9, -step)])[:, None]
+    search = partial(minimise, pointwise(loss), box=box, pattern=Pattern(step / 2, halvings))
     with progress("selecting a span", "trials"):
         if not smoother.large:
-            path = descend(points)
+            best = search(points)
         else:
             likely = points[abs(points + 0.4 * np.log(len(span.x))).argmin(0)]
             scan = ThinnedScan(smoother, scoring, scorer.scored, at_rows, points, box)
-            path = _better_path(descend, loss, compass_search(loss, likely, box, step, step)[-1], scan)
+            best = _or_finer(search, search(likely, pattern=Pattern(step, 0)).point, scan)
+    path = best.path[: best.steps + 1]
     return _reported(np.array([share(point) for point in path]), [score(share(point)) for point in path])
 
 
@@ -124,22 +124,18 @@ def select_likelihood(smoother: Smoother, scoring: Scoring, rows: Points, search
 
     with progress("selecting a bandwidth", "trials"):
         scan = ThinnedScan.of_bandwidths(smoother, scoring, scales, box)
-        path = _better_path(
-            partial(compass_search, loss, box=box, step=0.6, least=0.1), loss, scan.best(), scan
+        best = _or_finer(
+            partial(minimise, pointwise(loss), box=box, pattern=Pattern(0.6, 2)), scan.best(), scan
         )
+    path = best.path[: best.steps + 1]
     return _reported(bandwidth(path), [score(*bandwidth(point)) for point in path])
 
 
-def _better_path(
-    descend: Callable[[np.ndarray], np.ndarray],
-    loss: Callable[[np.ndarray], float],
-    start: np.ndarray,
-    scan: ThinnedScan,
-) -> np.ndarray:
-    """The descent from `start`, or that from any finer point which the scan then finds."""
-    path = descend(start[None])
-    finer = scan.finer(path[-1])
-    return path if finer is None else min(path, descend(finer[None]), key=lambda path: loss(path[-1]))
+def _or_finer(search: Callable[[np.ndarray], Minimum], start: np.ndarray, scan: ThinnedScan) -> Minimum:
+    """The search from `start`, or that from any finer point which the scan then finds."""
+    best = search(start[None])
+    finer = scan.finer(best.point)
+    return best if finer is None else min(best, search(finer[None]), key=lambda end: end.loss)
 
 
 def _lenient(smoother: Smoother) -> Smoother:

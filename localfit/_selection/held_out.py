@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from .._engine.exact import Design
 from .._smoother.global_fit import global_terms, level_codes, working
 from .._smoother.target import Fit
+from .._solve import dot
 from .._staging import Array
 
 
@@ -19,10 +19,11 @@ class HeldOut(NamedTuple):
     leverage: Array  # (M, columns of categories, k) the share in its own level's effect of a row of weight 1
     offset: Array  # (M, k) what the engine's estimate lacks, on the scale of the design's y
 
-    @jax.jit
     def applied(self, fit: Fit) -> Fit:
         """The fit with these changes, each as far as the local fit does not make up for it."""
-        estimate = fit.estimate + self.offset + (fit.reliance[:, :, None] * self.coefficients).sum(1)
+        estimate = fit.estimate + dot(fit.reliance[:, None], self.coefficients.swapaxes(1, 2))
+        if self.offset is not None:
+            estimate += self.offset
         if fit.borrowed is not None:
             estimate += (fit.borrowed[:, :, None] * self.effects).sum(1)
         return fit._replace(estimate=estimate)

@@ -8,36 +8,32 @@ data is spread once, unless the bandwidth becomes too narrow for that lattice.
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
-import jax
 import numpy as np
 
 from .._engine import planning
-from .._engine.devices import place, workers
+from .._engine.devices import place
 from .._engine.lattice import Lattice
 from .._engine.tiles import tile_sizes
 from .._kernels import LATTICE_COLUMNS, Weighting
-from .._progress import progress, tick
+from .._progress import progress
 from .._smoother.bulk import RESPONSES_AT_ONCE
-from .._smoother.local import Care
 from .._smoother.smoother import Smoother
-from .._staging import Array, configured, in_threads
+from .._staging import Array, configured
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of
-from .descent import Box, Descent, descend
-from .objective import careful_loss, joint_objective
+from .minimise import Box, Descent, Minimum, Pattern, minimise, pointwise
+from .objective import Score
 from .parts import (
     LEAST_SCORED,
     OnLattice,
     chunked,
     exactly,
     on_lattice,
-    part_totals,
     thin_rows,
     with_kernel,
 )
-from .scan import compass_search, gaussian_ratio, look_closer
+from .scan import gaussian_ratio
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import surveyed, without_remote
 from .thinned import ThinnedScan
@@ -70,7 +66,7 @@ def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Select
             best, total = min((best, total), run.descend(finer, run.box), key=lambda end: end[0].loss)
         if search.matrix and len(best.point) > 1:
             best, total = run.descend(*with_shears(best.point, run.box))
-    return report(best, best.point, run.criterion.score(run.criterion.errors(total())), run.scales, search)
+    return report(best, best.point, run.criterion.score(total()), run.scales, search)
 
 
 class _Run:
@@ -93,7 +89,6 @@ class _Run:
         self.criterion = self._criterion(self.rows)
         self._fineness = planning.roughness(self.kernel) * planning.degree_factor(smoother.data.degree)
         self.dense: OnLattice | None = None
-        self._workers = workers(smoother.data.mesh)
         self.clean = False  # whether the residuals have proved too small for a lattice to score
 
     def best_on_lattice(self) -> np.ndarray:
@@ -107,24 +102,24 @@ class _Run:
         parts: Parts = [with_kernel(part, Weighting("gaussian"))]
         finest = np.log(1.5 * lattice.spacing / self.width) + ratio
         box = Box(self.box.clip(finest), self.box.clip(np.maximum(finest, ratio)))
-        count, least = (9, 0.25) if len(finest) == 1 else (5, 0.5)
-        line = np.linspace(box.high, box.low, count)
-        return compass_search(
-            lambda point: self._losses(parts, point[None] - ratio)[0], line, box, 0.5, least
-        )[-1]
+        count, halvings = (9, 1) if len(finest) == 1 else (5, 0)
+        line, score = np.linspace(box.high, box.low, count), self._score(parts)
+        loss = pointwise(lambda point: score((point[None] - ratio).astype(self.width.dtype), False)[0][0])
+        return minimise(loss, line, box, pattern=Pattern(0.5, halvings)).point
 
     def _past_failures(self, point: np.ndarray, parts: Parts, region: Box) -> np.ndarray:
         """The best of ever wider bandwidths. Thin rows make the score jump, which no gradient shows."""
         criterion, best, least = self.criterion, point, np.inf
         share = float(np.sum(parts[0].weight)) / criterion.weight
+        scores = self._score(parts[:1]), self._score(parts[1:])
         for step in np.linspace(0, _WIDER, 4):
             trial = region.clip(point + step).astype(point.dtype)
-            dense, thin = self._totals(parts[:1], trial), self._totals(parts[1:], trial)
-            if criterion.loss(criterion.errors(dense / share)) > least:
+            dense, thin = (score.totals(trial[None])[0] for score in scores)
+            if criterion.loss(dense / share) > least:
                 return best  # Wider still would be worse even if the thin rows fared like the others.
-            if (loss := criterion.loss(criterion.errors(dense + thin))) < least:
+            if (loss := criterion.loss(dense + thin)) < least:
                 best, least = trial, loss
-        return trial if criterion.loss(criterion.errors(dense / share)) < least - 1e-3 else best
+        return trial if criterion.loss(dense / share) < least - 1e-3 else best
 
     def _first_lattice(self) -> Lattice:
         """Fine enough for the bandwidth that a fairly wiggly surface would have, over all but stray rows."""
@@ -145,16 +140,10 @@ class _Run:
         else:
             self.dense = replace(self.dense, spread=place(self.bulk.design.mesh, spread))
 
-    def _losses(self, parts: Parts, points: np.ndarray) -> np.ndarray:
-        criterion = parts[0].criterion
-        return np.array([criterion.loss(criterion.errors(self._totals(parts, point))) for point in points])
+    def _score(self, parts: Parts) -> Score:
+        return Score(parts, self.width, mesh=self.bulk.design.mesh)
 
-    def _totals(self, parts: Parts, point: np.ndarray) -> Array:
-        tick()
-        window = window_at(point.astype(self.width.dtype), self.width)
-        return sum(in_threads(lambda part: Care(slack=0.02)(part_totals, part, window), parts, self._workers))
-
-    def descend(self, start: np.ndarray, box: Box) -> tuple[Descent, Callable[[], np.ndarray]]:
+    def descend(self, start: np.ndarray, box: Box) -> tuple[Minimum, Callable[[], np.ndarray]]:
         """Descend through as many regions as it takes. Also gives a way to get the totals at the end."""
         point, search = start.astype(self.width.dtype), self.search
         probing = len(point) == len(self.width)
@@ -168,10 +157,12 @@ class _Run:
                 if (point >= region.high - 1e-3)[region.high < box.high].any():
                     continue
             probing = False
-            if not self.kernel.continuous and len(point) == len(self.width):
-                radius = np.full_like(point, _NARROWER)
-                point = look_closer(partial(self._losses, parts), point, radius, region, np.int32(2))
-            run = self._descend_within(parts, point, region)
+            score, rough = self._score(parts), not self.kernel.continuous and len(point) == len(self.width)
+            # A gain far below 1 / rows is less than one degree of freedom is worth.
+            gain = 0.1 / max(int(np.count_nonzero(np.asarray(parts[0].weight))), 100)
+            descent = Descent(search.max_steps, search.optimizer, score.value_fn, _SHORTEST_STEP, gain)
+            pattern = Pattern(_NARROWER, 1, dense=True) if rough else None
+            run = minimise(score, point[None], region, pattern=pattern, descent=descent)
             path, losses = (
                 [*path[:-1], *run.path[: run.steps + 1]],
                 [*losses[:-1], *run.losses[: run.steps + 1]],
@@ -186,15 +177,7 @@ class _Run:
         steps = min(len(path) - 1, search.max_steps)
         kept = np.minimum(np.arange(search.max_steps + 1), steps) + len(path) - 1 - steps
         whole = run._replace(path=np.array(path)[kept], losses=np.array(losses)[kept], steps=np.int32(steps))
-        return whole._replace(converged=run.converged & (not stopped)), partial(self._totals, parts, point)
-
-    def _descend_within(self, parts: Parts, point: np.ndarray, box: Box) -> Descent:
-        objective = partial(joint_objective, parts, [Care() for _ in parts], self._workers, self.width)
-        pure = jax.tree_util.Partial(careful_loss, parts, self.width)
-        # A gain far below 1 / rows is less than one degree of freedom is worth.
-        resolution = _SHORTEST_STEP, 0.1 / max(int(np.count_nonzero(np.asarray(parts[0].weight))), 100)
-        optimizer, most = self.search.optimizer, self.search.max_steps
-        return descend(objective, pure, point, box, optimizer, most, np.True_, resolution)
+        return whole._replace(converged=run.converged & (not stopped)), lambda: score.totals(point[None])[0]
 
     def _region(self, point: np.ndarray, box: Box) -> Box:
         columns = len(self.width)

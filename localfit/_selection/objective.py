@@ -1,66 +1,160 @@
-"""The loss that the optimiser sees, and its gradient in the parameters of the bandwidth.
+"""A score as `minimise` sees it: its logarithm, and the gradient of that in the parameters of the bandwidth."""
 
-Large data is scored in parts, whose totals add. Each part is differentiated with the others held fixed.
-"""
-
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from .._smoother.local import Care
-from .._staging import Array, in_threads
-from .parts import part_totals
-from .space import window_at
+from .._engine.devices import place, workers
+from .._engine.loop import sparse_map
+from .._progress import tick
+from .._smoother.padding import COLUMNS, to_length
+from .._staging import Array, fetch, in_threads, namespace, padded, staged, traced
+from .criteria import FEW_UNSURE, Criterion, Problem
+
+_BATCH = 16
+"""Points in a call. More would save little dispatching, and make an interrupt wait longer."""
+
+_IN_THE_RUNNING = 0.08
+"""How far above the best loss a lower bound must lie to rule its point out."""
 
 
-def careful_loss(parts: list[Any], width: Array, point: Array) -> Array:
-    """The loss of all the parts together, for use under a trace."""
-    criterion, window = parts[0].criterion, window_at(point, width)
-    return criterion.loss(criterion.errors(sum(part.measure(window, careful=True)[0] for part in parts)))
+class Part(Protocol):
+    """A pytree that scores some of the rows. The totals of all the parts add."""
+
+    @property
+    def criterion(self) -> Criterion: ...
+
+    def measure(self, point: Array, width: Array, *, careful: bool) -> tuple[Array, Array]:
+        """The `totals`, and the share of the fits that need the careful pass."""
+
+
+class _Values(NamedTuple):
+    totals: Array
+    gradient: Array
+    unsure: Array
 
 
 @partial(jax.jit, static_argnames="careful")
-def loss_and_gradient(
-    part: Any, width: Array, point: Array, others: Array | None = None, *, careful: bool
-) -> tuple[tuple[Array, Array, Array], Array]:
-    """The loss, one part's share of its gradient and that part's totals; and the unsure fits.
+def _evaluate(
+    part: Part,
+    width: Array,
+    others: Array,
+    points: Array,
+    wanted: Array,
+    gradient: Array | None,
+    careful: bool,
+) -> Array:
+    """One program serves the scan and the descent: whether it goes on to the `gradient` is a value."""
 
-    `others` are the totals of the other parts, if there are any.
-    """
-
-    def loss(point: Array) -> tuple[Array, tuple[Array, Array]]:
-        own, unsure = part.measure(window_at(point, width), careful=careful)
-        return part.criterion.loss(part.criterion.errors(own if others is None else own + others)), (
-            own,
-            unsure,
+    def at(point: Array) -> Array:
+        if gradient is None:
+            totals, unsure = part.measure(point, width, careful=careful)
+            return jnp.concatenate([totals, 0 * point, unsure[None]])
+        totals, pull, unsure = jax.vjp(
+            partial(part.measure, width=width, careful=careful), point, has_aux=True
         )
+        # The way back skips every tile if it starts from zero.
+        (slope,) = pull(jnp.where(gradient, jax.grad(part.criterion.loss)(totals + others), 0))
+        return jnp.concatenate([totals, slope, unsure[None]])
 
-    (value, (own, unsure)), gradient = jax.value_and_grad(loss, has_aux=True)(point)
-    return (value, gradient, own), unsure
+    return sparse_map(at, wanted, points)
 
 
-def joint_objective(
-    parts: list[Any], cares: list[Care], workers: int | None, width: np.ndarray, point: np.ndarray
-) -> tuple[Array, Array]:
-    """The loss of several concrete parts, and its gradient."""
-    criterion, pairs = parts[0].criterion, list(zip(parts, cares, strict=True))
-    others = np.zeros((len(parts), len(criterion.norm) + 1), width.dtype)
-    # For one response, cross-validation is the log of a plain sum: each part's gradient then needs only a factor.
-    plain = len(parts) == 1 or (criterion.name == "cv" and len(criterion.norm) == 1)
-    if not plain:
-        window = window_at(point, width)
-        totals = np.array(
-            list(in_threads(lambda pair: pair[1](part_totals, pair[0], window), pairs, workers))
+def total_loss(parts: Sequence[Part], width: Array, point: Array) -> Array:
+    """The loss of all the parts together, for use under a trace."""
+    return parts[0].criterion.loss(sum(part.measure(point, width, careful=True)[0] for part in parts))
+
+
+class Score:
+    """The objective of some parts. The careful pass is compiled only once more than the share `slack` needs it."""
+
+    def __init__(self, parts: Sequence[Part], width: Array, slack: float = 0.0, mesh: Any = None) -> None:
+        self.value_fn = jax.tree_util.Partial(total_loss, list(parts), width)
+        self.criterion, self.slack, self.columns = parts[0].criterion, slack, len(width)
+        if not staged(parts, width) and all(isinstance(p, Problem) and p.can_pad for p in parts):
+            parts, width = [part.padded() for part in parts], to_length(width, value=1)
+        self.parts, self.width = place(mesh, (list(parts), width))
+        self._careful, self._threads = [False] * len(parts), workers(mesh)
+
+    def __call__(self, points: Array, gradient: bool) -> tuple[Array, Array]:
+        if not gradient:
+            return self.criterion.loss(self.totals(points)), None
+        criterion, others = (
+            self.criterion,
+            np.zeros((len(self.parts), len(self.criterion.norm) + 1), points.dtype),
         )
-        others = totals.sum(0) - totals
+        # For one response, cross-validation is the log of a plain sum: each part's gradient then needs only a factor.
+        plain = len(self.parts) == 1 or (criterion.name == "cv" and len(criterion.norm) == 1)
+        if not plain:
+            each = self._each(lambda i: self._scan(i, points, self.slack)[0])
+            others = each.sum(0) - each
+        totals, gradients = self._each(lambda i: self._differentiate(i, points, others[i]))
+        loss = criterion.loss(totals.sum(0))
+        factors = namespace(loss).exp(2 * (criterion.loss(totals) - loss[None]) * plain)
+        return loss, (factors[..., None] * gradients).sum(0)
 
-    def differentiated(i: int) -> Any:
-        return cares[i](loss_and_gradient, parts[i], width, point, others[i])
+    def totals(self, points: Array, slack: float = FEW_UNSURE) -> Array:
+        """At each point; where that is clearly not the best for any response, perhaps only a lower bound."""
+        return self._each(lambda i: self._scan(i, points, slack)).sum(0)
 
-    losses, gradients, totals = map(
-        np.array, zip(*in_threads(differentiated, range(len(parts)), workers), strict=True)
-    )
-    loss = criterion.loss(criterion.errors(totals.sum(0)))
-    return loss, np.exp(2 * (losses - loss) * plain) @ gradients
+    def _each(self, function: Any) -> Any:
+        results = list(in_threads(function, range(len(self.parts)), self._threads))
+        return jax.tree.map(lambda *arrays: namespace(arrays).stack(arrays), *results)
+
+    def _scan(self, i: int, points: Array, slack: float) -> Array:
+        """Narrow windows need the careful pass at many rows, yet are usually out of the running on the others."""
+        totals, _, unsure = self._call(i, points, np.ones(len(points), bool), None, False)
+        xp, losses, redo = namespace(totals), self.criterion.losses(totals), unsure > slack
+        if len(self.parts) == 1:
+            best = xp.where(redo[:, None], xp.inf, losses).min(0, keepdims=True)
+            redo &= ~(losses > best + _IN_THE_RUNNING).all(1)
+        if traced(redo) or redo.any():
+            totals = xp.where(redo[:, None], self._call(i, points, redo, None, True).totals, totals)
+        return totals
+
+    def _differentiate(self, i: int, points: Array, others: Array) -> tuple[Array, Array]:
+        careful = self._careful[i] or staged(points, self.parts)
+        totals, gradient, unsure = self._call(i, points, np.ones(len(points), bool), others, careful)
+        if careful or unsure.max() <= self.slack:
+            return totals, gradient
+        self._careful[i] = True
+        return self._differentiate(i, points, others)
+
+    def _call(self, i: int, points: Array, wanted: Array, others: Array | None, careful: bool) -> _Values:
+        """With the totals of the `others`, also this part's share of the gradient."""
+        size, places = len(self.criterion.norm) + 1, np.arange(points.shape[1])
+        gradient, others = (
+            np.bool_(others is not None),
+            np.zeros(size, points.dtype) if others is None else others,
+        )
+        evaluate = partial(_evaluate, self.parts[i], self.width, others, careful=careful)
+        if staged(points, self.parts):
+            values = evaluate(points, wanted, gradient or None)
+        else:
+            if (
+                len(self.width) > self.columns
+            ):  # The shears, if there are any, follow the logs of all the columns.
+                places[self.columns :] += COLUMNS - self.columns
+                points, given = (
+                    np.zeros((len(points), COLUMNS * (1 + (len(places) > self.columns))), points.dtype),
+                    points,
+                )
+                points[:, places] = given
+            batches = zip(
+                *(a.reshape(-1, _BATCH, *a.shape[1:]) for a in padded((points, wanted), _BATCH)), strict=True
+            )
+            # All are sent before any is fetched, so that the device never waits for the host.
+            values = np.concatenate(
+                [_ticked(each) for each in [evaluate(*batch, gradient) for batch in batches]]
+            )
+        values = values[: len(wanted)]
+        return _Values(values[:, :size], values[:, size + places], values[:, -1])
+
+
+def _ticked(values: Array) -> np.ndarray:
+    tick()
+    return fetch(values)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,9 +14,9 @@ from .._engine.loop import sparse_map, sparse_sum
 from .._engine.planning import roughness
 from .._engine.tiles import FEW_ROWS, bucket, layout, tile_sizes
 from .._progress import progress
+from .._smoother.backend import Query
 from .._smoother.bulk import Bulk
-from .._smoother.hybrid import fit_hybrid
-from .._smoother.local import Care
+from .._smoother.fit import fit_query
 from .._smoother.nodes import Spread, fit_nodes, fit_points
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
@@ -26,6 +25,8 @@ from .._staging import Array, in_threads, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
 from .held_out import held_out, with_level_leverage
+from .objective import Score
+from .space import window_at
 
 LEAST_SCORED = 147_456
 """A score over this many rows, or an eighth of them all if that is more, places h to within about 5%."""
@@ -42,12 +43,12 @@ class OnLattice:
     weight: Array
     criterion: Criterion
 
-    def measure(self, window: Window, *, careful: bool) -> tuple[Array, Array]:
-        """As `Problem.measure`. A row that the lattice cannot score is somewhat worse than a guess."""
-        fitted, miss = self._fitter(window), 1.5 * self.spread.deviation
+    def measure(self, point: Array, width: Array, *, careful: bool) -> tuple[Array, Array]:
+        """As a `Part`. A row that the lattice cannot score is somewhat worse than a guess."""
+        fitted, miss = self._fitter(window_at(point, width)), 1.5 * self.spread.deviation
         chunks, active = (self.points, self.y, self.weight), (self.weight > 0).any(1)
         total = sparse_sum(lambda chunk: totals(chunk[1], chunk[2], fitted(chunk), miss=miss), active, chunks)
-        return total, jnp.zeros(1, bool)
+        return total, jnp.zeros_like(total[0])
 
     def thin(self, window: Window) -> Array:
         """Which rows the lattice cannot score at this bandwidth."""
@@ -118,12 +119,6 @@ def exactly(
     return [Problem(design, at, y, weight, criterion, held_out=changes) for at, y, weight, changes in parts]
 
 
-@partial(jax.jit, static_argnames="careful")
-def part_totals(part: OnLattice | Problem, window: Window, *, careful: bool) -> tuple[Array, Array]:
-    """A part's `measure`, compiled."""
-    return part.measure(window, careful=careful)
-
-
 thin_rows = jax.jit(OnLattice.thin)
 
 
@@ -135,9 +130,7 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
     total = np.zeros(len(criterion.norm) + 1, smoother.dtype)
     bulk.guide = bulk.guide or window
     if scoring.groups is None:
-        fit = fit_hybrid(
-            smoother.condensed, Points(sources.x, sources.basis), scored, window, None, passing=False
-        )
+        fit = fit_query(smoother, Query(Points(sources.x, sources.basis), scored, window))
         fit = with_level_leverage(fit, smoother.data)
         fit = without_own_rows(fit, sources.y, weight, criterion.name, 0.2)
         scored = scored & (fit.status != Status.OK.value)
@@ -148,7 +141,7 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
         for part in in_threads(lambda part: part.totals(window), parts, workers(bulk.design.mesh)):
             total = total + part
             advance(1)
-    return criterion.score(criterion.errors(total))
+    return criterion.score(total)
 
 
 def with_kernel(part: OnLattice, kernel: Any) -> OnLattice:
@@ -168,6 +161,7 @@ def lattice_scorer(
         return None
     criterion = criterion_of(smoother, scoring.criterion, design.observed[rows], design.sources.weight[rows])
     part = on_lattice(bulk.spread(lattice), bulk, design.sources.weight, rows, criterion)
+    score = Score([part], np.ones(bulk.x.shape[1], smoother.dtype), mesh=design.mesh)
     return lambda window: criterion.score(
-        criterion.errors(Care()(part_totals, part, window.astype(smoother.dtype)))
+        score.totals(-np.log(window.precision[None], dtype=smoother.dtype))[0]
     )

@@ -65,7 +65,7 @@ def select_plugin(smoother: Smoother, search: Search) -> Selection:
     bandwidths = np.exp([*path, found]) * scales.width
     bandwidths[-1] = np.clip(bandwidths[-1], *search.bounds)
     criterion = criterion_of(smoother, "cv", y, weight)
-    score = criterion.score(np.array([(run.noise_variance + risk) * criterion.weight]))
+    score = criterion.score(np.array([(run.noise_variance + risk) * criterion.weight, 0]))
     kept = np.minimum(np.arange(search.max_steps + 1), len(path))
     scores = np.where(kept == len(path), score, np.nan)
     return Selection(bandwidths[-1], score, np.True_, np.int32(kept[-1]), bandwidths[kept], scores)

@@ -1,6 +1,5 @@
 """The bandwidth search: scan, descend from the best few starts, and differentiate the result implicitly."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,17 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._engine.devices import place
+from .._engine.planning import roughness
 from .._progress import progress
-from .._smoother.local import Care
 from .._smoother.smoother import Smoother, by_response
-from .._staging import Array, compiling, detach, each, namespace, staged, traced
+from .._staging import Array, detach, namespace, staged, traced
 from .criteria import Problem, Scoring, pose
-from .descent import Box, Descent, descend, lower_step
 from .large import select_large
-from .objective import careful_loss, loss_and_gradient
+from .minimise import Box, Descent, Pattern, Starts, minimise
+from .objective import Score, total_loss
 from .plugin import select_plugin
-from .scan import Effort, Scan, effort_for, scan, starts
+from .scan import Effort, effort_for, scan_points
 from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import Survey, surveyed
 
@@ -39,14 +37,15 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     if not separate:
         return select_posed(problem, scales, search, effort)
     # One scan serves all responses, as they share its kernel weights.
-    seen = scan(detach(problem), scales, detach(box_of(scales, search.bounds)), effort)
+    points = _scan_points(detach(problem), scales, detach(box_of(scales, search.bounds)), effort)[0]
+    losses = problem.criterion.losses(
+        Score([detach(problem)], scales.width, mesh=problem.design.mesh).totals(points)
+    )
 
-    def run(part: Smoother, errors: Array) -> Selection:
-        return select_posed(
-            pose(part, scoring, scored), scales, search, effort, seen._replace(errors=errors[:, None])
-        )
+    def run(part: Smoother, losses: Array) -> Selection:
+        return select_posed(pose(part, scoring, scored), scales, search, effort, losses)
 
-    return _per_response(run, smoother, seen.errors.T, search.bounds, scoring.groups)
+    return _per_response(run, smoother, detach(losses).T, search.bounds, scoring.groups)
 
 
 def _per_response(run: Any, smoother: Smoother, items: Any, *context: Any) -> Selection:
@@ -55,68 +54,61 @@ def _per_response(run: Any, smoother: Smoother, items: Any, *context: Any) -> Se
 
 
 def select_posed(
-    problem: Problem, scales: Survey, search: Search, effort: Effort, seen: Scan | None = None
+    problem: Problem, scales: Survey, search: Search, effort: Effort, losses: Array | None = None
 ) -> Selection:
-    """Search for the one bandwidth that suits this problem; `seen` is its scan, if that has been made."""
-    width, columns = scales.width, len(scales.width)
-    box, fixed = box_of(scales, search.bounds), detach(problem)
-    fixed = replace(
-        fixed, design=place(fixed.design.mesh, fixed.design)
-    )  # Each trial would else upload it again.
-    descent = (
-        lambda: loss_and_gradient.lower(fixed, width, box.low, careful=False),
-        lambda: lower_step(box, search.max_steps),
-    )
+    """Search for the one bandwidth that suits this problem; `losses` are its scan's, if that has been made."""
+    width, kernel, box = scales.width, problem.design.kernel, box_of(scales, search.bounds)
+    score = Score([detach(problem)], width, mesh=problem.design.mesh)
+    descent = Descent(search.max_steps, search.optimizer, score.value_fn)
+    points, spacing = _scan_points(detach(problem), scales, detach(box), effort)
+    starts = Starts(effort.starts, effort.margin, 1.5 * spacing)
+    # Rows that enter a compact window make its score rough.
+    pattern = None if kernel.gaussian else Pattern(spacing, 1 if kernel.continuous else 4, dense=True)
     with progress("selecting a bandwidth", "trials"):
-        with compiling(*(() if staged(problem, box) or seen is not None else descent)):
-            seen = seen or scan(fixed, scales, detach(box), effort)
-            points, worthy = starts(fixed, seen, width, detach(box), effort)
-        best = _descend_from(fixed, width, points, worthy, detach(box), search)
-        if search.matrix and columns > 1:
+        best = minimise(
+            score, points, detach(box), losses=losses, starts=starts, pattern=pattern, descent=descent
+        )
+        if search.matrix and len(width) > 1:
             start, box = with_shears(best.point, box)
-            best = _descend_from(fixed, width, start[None], np.ones(1, bool), detach(box), search)
-            best = _stretched(fixed, width, best, detach(box), search)
-
+            best = minimise(score, start[None], detach(box), descent=descent)
+            again = minimise(score, _stretched(best.point, len(width)), detach(box), descent=descent)
+            best = jax.tree.map(partial(namespace(best).where, again.loss < best.loss - 1e-6), again, best)
     point = _implicit(problem, width, best.point, box) if traced(problem, box) else best.point
-    return report(best, point, problem.score(problem.errors(window_at(point, width))), scales, search)
+    totals = (
+        problem.totals(window_at(point, width)) if staged(problem, point) else score.totals(point[None], 0)[0]
+    )
+    return report(best, point, problem.criterion.score(totals), scales, search)
 
 
-def _stretched(problem: Problem, width: Array, best: Descent, box: Box, search: Search) -> Descent:
+def _scan_points(problem: Problem, scales: Survey, box: Box, effort: Effort) -> tuple[Array, Array]:
+    # With several columns, all the smoothing in one of them is seldom best, and is slow to evaluate exactly.
+    points, spacing = scan_points(
+        problem.design.kernel, scales, box, effort, problem.targets.live.sum(), 0.75
+    )
+    if problem.spread is None:
+        return points, spacing
+    # Bandwidths that a plan's lattice cannot resolve are left to the descent: each is a whole exact fit.
+    xp = namespace(points, problem)
+    finest = xp.log(2 * roughness(problem.design.kernel) * problem.spread.lattice.spacing / scales.width)
+    return xp.maximum(points, xp.minimum(finest, box.high)[None]), spacing
+
+
+def _stretched(point: Array, columns: int) -> Array:
     """Once a matrix lies along a ridge, a far longer window may be better, with a rise in between.
 
     A short window fixes its direction only loosely, so the long ones are also turned a little either way.
     """
-    xp, columns = namespace(best, box), len(width)
-    stretched = np.tile(np.eye(columns, len(best.point), dtype=bool), (5, 1))
+    stretched = np.tile(np.eye(columns, len(point), dtype=bool), (5, 1))
     factors = np.repeat([1, 0.85, 1.2, 0.7, 1.4], columns)[:, None]
-    turns = np.where(np.arange(len(best.point)) < columns, 1, factors).astype(width.dtype)
-    points = Box(box.low[None], box.high[None]).clip(xp.where(stretched, 3, turns * best.point[None]))
-    losses = each(lambda point: problem.loss(problem.errors(window_at(point, width))), points, problem)
-    again = _descend_from(problem, width, points[losses.argmin()][None], np.ones(1, bool), box, search)
-    return jax.tree.map(partial(xp.where, again.loss < best.loss - 1e-6), again, best)
-
-
-def _descend_from(
-    problem: Problem, width: Array, points: Array, worthy: Array, box: Box, search: Search
-) -> Descent:
-    """The best of the descents from the worthy points."""
-    pure = jax.tree_util.Partial(careful_loss, [problem], width)
-
-    def run(item: tuple[Array, Array]) -> Descent:
-        objective = partial(Care(), loss_and_gradient, problem, width)
-        return descend(objective, pure, item[0], box, search.optimizer, search.max_steps, wanted=item[1])
-
-    runs = each(run, (points, worthy), problem, box)
-    # A later start must be better by more than the tolerance, or rounding would decide between equals.
-    best = (runs.loss + 1e-6 * np.arange(len(points), dtype=width.dtype)).argmin()
-    return jax.tree.map(lambda field: field[best], runs)
+    turns = np.where(np.arange(len(point)) < columns, 1, factors).astype(point.dtype)
+    return namespace(point).where(stretched, 3, turns * point[None])
 
 
 def _implicit(problem: Problem, width: Array, point: Array, box: Box) -> Array:
     """`point`, with the derivatives that keep it a minimum as the data or the bounds change."""
 
     def stationarity(moved: Array) -> Array:
-        gradient = jax.grad(partial(careful_loss, [problem], width))(moved)
+        gradient = jax.grad(partial(total_loss, [problem], width))(moved)
         return jnp.where(
             point <= box.low, moved - box.low, jnp.where(point >= box.high, moved - box.high, gradient)
         )

@@ -1,15 +1,16 @@
 """The settings of a search, the parameters that it moves, and how its outcome is reported."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 
-from .._staging import Array, detach, each, namespace
+from .._staging import Array, detach, namespace, traced
 from .._window import Window
-from .descent import Box, Descent
+from .minimise import Box, Minimum
 from .survey import Survey
 
 _WIDEST = 1e3
@@ -77,7 +78,8 @@ def bandwidth_at(point: Array, width: Array, matrix: bool) -> Array:
 def _path(points: Array, width: Array, matrix: bool) -> Array:
     if not matrix:
         return width[None] * namespace(points, width).exp(points)
-    return each(lambda point: bandwidth_at(point, width, matrix), points, width)
+    matrix_at = partial(bandwidth_at, width=width, matrix=True)
+    return jax.vmap(matrix_at)(points) if traced(points, width) else np.array([*map(matrix_at, points)])
 
 
 def box_of(scales: Survey, bounds: Array) -> Box:
@@ -96,7 +98,7 @@ def with_shears(point: Array, box: Box) -> tuple[Array, Box]:
     return xp.pad(point, (0, shears)), Box(*ends)
 
 
-def report(best: Descent, point: Array, score: Array, scales: Survey, search: Search) -> Selection:
+def report(best: Minimum, point: Array, score: Array, scales: Survey, search: Search) -> Selection:
     """The outcome of the descent that won, which ended at `point` with this score."""
     width, xp = scales.width, namespace(score, point)
     bandwidth = bandwidth_at(point, width, search.matrix)

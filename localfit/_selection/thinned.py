@@ -22,9 +22,9 @@ from .._smoother.target import Fit, Status
 from .._staging import fetch, take
 from .._window import Window
 from .criteria import Problem, Scoring, criterion_of
-from .descent import Box
 from .held_out import HeldOut, held_out
-from .scan import compass_search, effort_for, gaussian_ratio, scan_points
+from .minimise import Box, Pattern, minimise, pointwise
+from .scan import effort_for, gaussian_ratio, scan_points
 from .space import window_at
 from .survey import Survey, middle_gap
 
@@ -124,7 +124,7 @@ class ThinnedScan:
         def tilted(point: np.ndarray) -> float:
             return loss(point) - _TILT * point.sum()
 
-        return compass_search(tilted, points, self._box, 1.0, 0.5)[-1]
+        return minimise(pointwise(tilted), points, self._box, pattern=Pattern(1.0, 1)).point
 
     def _loss(self, base: np.ndarray, leverage: float, point: np.ndarray) -> float:
         """Of the fit at a point, shrunk toward that at the `base` where its leverage is high.
@@ -137,7 +137,7 @@ class ThinnedScan:
         share = leverage / (leverage + fit.leverage * information)
         blend = usual._replace(estimate=usual.estimate + share[:, None] * (fit.estimate - usual.estimate))
         totals = problem.summed(blend, problem.weight / (1 + usual.leverage * information) ** 2)
-        return float(problem.loss(problem.criterion.errors(totals)))
+        return float(problem.criterion.loss(totals))
 
     def _fit(self, point: np.ndarray) -> Fit:
         """At the scored rows. The leverage is a typical drawn row's, and infinite where the window fails."""

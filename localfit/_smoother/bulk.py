@@ -19,10 +19,10 @@ from .._engine.tiles import COMMON_SIZE
 from .._kernels import LATTICE_COLUMNS
 from .._staging import Array, column_range, take
 from .._window import Window
+from .backend import Query
 from .nodes import SLACK, Spread, sizes, spread_rows
 from .planned import deviation
-from .target import Fit, Points
-from .tiled import arranged, fit_tiled, spatial_order
+from .tiled import Tiles, arranged, spatial_order
 
 RESPONSES_AT_ONCE = 16
 
@@ -42,7 +42,7 @@ class Bulk:
 
     @cached_property
     def extent(self) -> np.ndarray:
-        return self.design.limits if self.design.sources.basis is self.x else column_range(self.x)
+        return self.design.limits[:2] if self.design.sources.basis is self.x else column_range(self.x)
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -55,6 +55,10 @@ class Bulk:
     @cached_property
     def tiles(self) -> Design:
         return arranged(self.design, self.order)
+
+    @cached_property
+    def exact(self) -> Tiles:
+        return Tiles(self.tiles)
 
     @cached_property
     def ties(self) -> Ties | None:
@@ -165,15 +169,9 @@ class Bulk:
             else None
         )
 
-    def exact(self, points: Points, live: np.ndarray, window: Window, extra: str | None) -> Fit:
-        """By the exact engine, from the rows in reach."""
-        return self.subset(self.in_reach(points.x, window)).tiled(points, live, window, extra)
-
-    def tiled(self, points: Points, live: np.ndarray, window: Window, extra: str | None) -> Fit:
-        """By the exact engine, from all these rows."""
-        return fit_tiled(self.tiles, points, live, window, extra)._replace(
-            on_lattice=np.zeros(len(live), bool)
-        )
+    def near(self, query: Query) -> "Bulk":
+        """The rows that these targets need, if that saves sorting most of them."""
+        return self.subset(self.in_reach(query.points.x, query.window))
 
     def kept(self, make: Callable[[], Any], window: Window, *settings: Hashable) -> Any:
         """What `make` gives for this window and these settings. The last few are kept."""

@@ -10,9 +10,9 @@ from jax import lax
 from .. import _monomials as monomials
 from .._kernels import Weighting
 from .._ridge import Ridge, about_mean
+from .._solve import factorise
 from .._staging import Array
 from .._window import Window
-from .solve import factorise
 from .target import Points
 
 _einsum = partial(jnp.einsum, precision="highest")

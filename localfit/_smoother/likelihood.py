@@ -11,8 +11,8 @@ from jax import lax
 from .. import _monomials as monomials
 from .._engine.exact import Design, Sums, Targets
 from .._ridge import about_mean
+from .._solve import dot
 from .._staging import Array
-from .solve import dot
 from .target import Fit, Status, solve_target
 
 _MOST_STEPS = 30

@@ -32,9 +32,9 @@ from .._engine.lattice import (
 )
 from .._engine.planning import roughness
 from .._engine.tiles import tile_sizes
+from .._solve import dot, factorise
 from .._staging import Array, fold_chunks
 from .._window import Window
-from .solve import dot, factorise
 from .target import Fit, Points, solve_target, squares_penalty
 
 SLACK = -15.0
@@ -107,7 +107,9 @@ def _spread_chunk(design: Design, lattice: Lattice, squares: bool, grid: Array, 
     def add(grid: Array, sources: Sources) -> Array:
         if design.polynomial:
             sources = sources._replace(basis=sources.x)
-        parts = features(design, sources, design.limits.mean(0), 0 if design.polynomial else design.degree)
+        parts = features(
+            design, sources, design.limits[:2].mean(0), 0 if design.polynomial else design.degree
+        )
         return spread(lattice, grid, sources.x, jnp.concatenate(parts[: 2 + squares]).T)
 
     return summed_over_rows(design.mesh, add, grid, sources)
@@ -301,7 +303,7 @@ def _at_target(data: Spread, fields: Array, basis: Array | None) -> tuple[Fit, A
             None,
         )
     else:
-        z = (basis - design.limits.mean(0)) * unit
+        z = (basis - design.limits[:2].mean(0)) * unit
         powers = monomials.evaluate(z, 2 * design.degree)
         row = powers[: len(coefficients)]
         estimate, forms = dot(coefficients.T, row[None]), dot(forms, powers[None])

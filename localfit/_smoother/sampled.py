@@ -19,8 +19,9 @@ from .._engine.lattice import Lattice, at_stencils, coarsen, interpolate, refine
 from .._engine.tiles import read_size, tile_sizes
 from .._staging import Array, map_chunks
 from .._window import Window
+from .backend import Query
 from .bulk import Bulk
-from .nodes import spread_rows
+from .nodes import spread_rows, term_count
 from .radii import Level, levels
 from .span import Span
 from .standins import NUDGE, StandIns
@@ -43,25 +44,26 @@ class Sampled(NamedTuple):
     """
 
     lattice: Lattice
+    terms: Array  # of the local fit
     fields: Array
     error: Array  # over each stencil, in units of the tolerance
     radius: Array = None  # for a span: the smooth radius's log, then each estimate's derivative in it
     rough: Array = None  # what the radius's roughness may add to the error
 
-    def read(self, x: np.ndarray, terms: int, variance: bool) -> tuple[Fit, np.ndarray]:
-        """The fits, and which of them are to be corrected for their own radius."""
-        fields, served, rough = map_chunks(partial(_read, self), x, read_size(len(x)))
+    def __call__(self, query: Query) -> tuple[Fit, np.ndarray]:
+        """As a back end."""
+        x, variance, count = query.points.x, query.extra == "variance", len(query.live)
+        fields, served, rough = map_chunks(partial(_read, self), x, read_size(count))
         estimate, logs = np.split(fields, [-1 - variance], axis=1)
-        forms, status, rank = np.exp(logs.T), np.zeros(len(x), np.int32), np.full(len(x), terms, np.int16)
-        fit = Fit(estimate.copy(), status, rank, forms[0], forms[1] if variance else None, on_lattice=served)
-        return fit, rough
-
-    def correct(self, fit: Fit, index: np.ndarray, x: np.ndarray, radius: np.ndarray) -> None:
-        """Move some estimates to their own radius; if that is far from the smooth one, they are not served."""
-        smooth, slopes = np.split(map_chunks(partial(_read_radius, self), x, tile_sizes().rows), [1], 1)
-        change = np.log(radius)[:, None] - smooth
-        fit.estimate[index] += slopes * change
-        fit.on_lattice[index] &= abs(change[:, 0]) < NUDGE / 2
+        estimate, forms, rank = estimate.copy(), np.exp(logs.T), np.full(count, self.terms, np.int16)
+        if len(index := np.flatnonzero(query.live & served & rough)):
+            radius = query.window.span.radius(query.given, index)
+            smooth, slopes = np.split(map_chunks(partial(_radius, self), x[index], tile_sizes().rows), [1], 1)
+            change = np.log(radius)[:, None] - smooth
+            estimate[index] += slopes * change
+            served[index] = abs(change[:, 0]) < NUDGE / 2
+        fit = Fit(estimate, np.zeros(count, np.int32), rank, forms[0], forms[1] if variance else None)
+        return fit._replace(on_lattice=np.ones(count, bool)), served
 
 
 @jax.jit
@@ -75,12 +77,20 @@ def _read(surface: Sampled, x: Array) -> tuple[Array, Array, Array]:
 
 
 @jax.jit
-def _read_radius(surface: Sampled, x: Array) -> Array:
+def _radius(surface: Sampled, x: Array) -> Array:
     return interpolate(surface.lattice, surface.radius, x)
 
 
-def sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -> Sampled | None:
-    """None if a lattice does not apply or would not pay. `origin` leads from working units to the user's."""
+def on_nodes(bulk: Bulk, origin: np.ndarray, query: Query) -> tuple[Fit, np.ndarray] | None:
+    """The back end. `origin` leads from working units to the user's."""
+    if query.points.slopes is not None or query.extra == "coefficients":
+        return None
+    surface = bulk.kept(partial(_sampled, bulk, query.window, origin, query.extra), query.window, query.extra)
+    return surface and surface(query)
+
+
+def _sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -> Sampled | None:
+    """None if a lattice does not apply or would not pay."""
     if (lattice := _lattice(bulk, window)) is None:
         return None
     grids, responses = [np.asarray(bulk.spread(lattice, extra).grid)], len(bulk.scale)
@@ -107,7 +117,11 @@ def sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -
     fields, errors, radius = np.split(whole, [count, count + 2], axis=-1)
     error, rough = (worst_nearby(abs(errors[..., i])) for i in (0, 1))
     surface = Sampled(
-        lattice, np.nan_to_num(fields), error, *(() if window.span is None else (radius, rough))
+        lattice,
+        np.int16(term_count(bulk.design)),
+        np.nan_to_num(fields),
+        error,
+        *(() if window.span is None else (radius, rough)),
     )
     return jax.device_put(surface)
 

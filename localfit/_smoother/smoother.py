@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
-from .._engine.exact import Design, Sources
+from .._engine.exact import Design, Sources, limits_of
 from .._engine.tiles import FEW_ROWS, Layout, bucket
 from .._families import Family
 from .._kernels import Weighting
@@ -147,7 +147,7 @@ class Smoother:
         data = data.with_sources(x=x - shift.x, basis=basis - shift.basis)
         return replace(
             self,
-            data=replace(data, limits=data.limits - shift.basis, ridge=ridge),
+            data=replace(data, limits=limits_of(data.sources.basis), ridge=ridge),
             origin=Points(self.origin.x + shift.x, self.origin.basis + shift.basis),
             knots=None if self.knots is None else self.knots - shift.x,
         )
@@ -207,9 +207,7 @@ def prepare(
         valid = valid & (guard.ridge >= 0)
     for array in filter(traced, (x, basis, weights)):
         valid &= namespace(array).isfinite(array).all() & ((array >= 0).all() if array is weights else True)
-    data = Design(
-        sources, kernel, column_range(detach(basis)), degree, polynomial, mesh=engine.mesh, family=family
-    )
+    data = Design(sources, kernel, limits_of(basis), degree, polynomial, mesh=engine.mesh, family=family)
     if family is not None:
         valid = valid & family.admits(y) if traced(y) else valid
         data = replace(data, scales=cast(family.scales(y[:, 0], weights), dtype))

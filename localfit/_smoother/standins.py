@@ -8,16 +8,17 @@ import jax
 import numpy as np
 import scipy
 
-from .._engine.exact import Sources
+from .._engine.exact import Sources, limits_of
 from .._engine.lattice import Lattice, coarsen, refine
 from .._engine.tiles import COMMON_SIZE
 from .._staging import Array
 from .._window import Window
+from .backend import Query
 from .bulk import Bulk
 from .nodes import SLACK, term_count
 from .radii import Level
 from .target import Points, Status
-from .tiled import arranged, one_pass, spatial_order
+from .tiled import Tiles, arranged, spatial_order
 
 _SHARE_LEFT = 0.3
 """A safe guess at a fit's error, as a share of its change from the coarser lattice."""
@@ -90,7 +91,7 @@ class StandIns(NamedTuple):
             (u if warp is None else warp.inverse(u))[:, :size] for u in (rows, at, ends)
         )
         sources = Sources(rows, basis, y, weight, None, noise)
-        design = replace(bulk.design, sources=sources, limits=limits, ridge=ridge)
+        design = replace(bulk.design, sources=sources, limits=limits_of(limits), ridge=ridge)
         # On its own scale a lattice needs few digits, and float32 is several times faster.
         dtype = np.float32 if bulk.tolerance >= 5e-4 and design.degree <= 1 else grid.dtype
         design, window, points = jax.tree.map(
@@ -101,9 +102,9 @@ class StandIns(NamedTuple):
             design,
             spatial_order(design.sources.x, None, COMMON_SIZE * (1 if len(rows) <= COMMON_SIZE else 4)),
         )
-        fit, unsure = one_pass(design, points, np.ones(len(at), bool), window, self.extra, False)
+        fit, sure = Tiles(design).quick(Query(points, np.ones(len(at), bool), window, self.extra))
         forms = np.column_stack(jax.tree.leaves((fit.leverage, fit.variance)))
-        sound = ~unsure & (fit.status == Status.OK) & (fit.rank == term_count(design)) & (forms > 0).all(1)
+        sound = sure & (fit.status == Status.OK) & (fit.rank == term_count(design)) & (forms > 0).all(1)
         fields[wanted] = np.where(
             sound[:, None], np.column_stack([fit.estimate, np.log(abs(forms) + ~sound[:, None])]), np.nan
         )

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from .. import _monomials as monomials
 from .._engine.exact import Sums
 from .._ridge import Ridge, about_mean
+from .._solve import REMOTE, dot, factorise
 from .._staging import Array, take
-from .solve import REMOTE, dot, factorise
 
 
 class Status(IntEnum):
@@ -79,6 +79,7 @@ class Fit(NamedTuple):
     borrowed: Array = (
         None  # (M, columns of categories) its derivative in the effect of the target's own level
     )
+    influence: Array = None  # (M, terms) (XᵀWX)⁻¹ times the target's row, from which ℓ(x) follows
 
     def take(self, index: Array) -> "Fit":
         """At some of the targets, given by their places or by marks."""
@@ -107,23 +108,24 @@ def solve_target(
     unit: Array,
     penalty: Array = None,
     ridge: Ridge | None = None,
+    spelt_out: bool = True,
 ) -> Fit:
-    """(4) at the target where the scaled basis is `z`. With the `extra` "influence", that is the estimate.
+    """(4) at the target where the scaled basis is `z`.
 
     With a `ridge` that has a global model, the leverage and the variance allow for that model's own noise.
     """
     products, split = monomials.products(len(z), degree), monomials.count(len(z), 2 * degree)
     responses = sums.moments[split:].reshape(len(products), len(sums.moments[split:]) // len(products))
     row = monomials.evaluate(z, degree)
-    factor = factorise(sums.moments, row, products, penalty)
+    factor = factorise(sums.moments, row, products, penalty, spelt_out=spelt_out)
     # The equivalent kernel is ℓᵢ = Kᵢwᵢ · (row of source i) · influence.
     influence = factor.solve(row)
     quadratic = dot(influence, row)
     identified = factor.spans & (quadratic * sums.moments[0] <= REMOTE)
     status = jnp.where(identified, Status.OK.value, Status.UNIDENTIFIED.value)
     status = jnp.where(factor.rank > 0, status, Status.EMPTY.value).astype("int32")
-    estimate = influence if extra == "influence" else dot(responses.T, influence[None])
-    fit = Fit(estimate, status, factor.rank.astype("int16"), quadratic * sums.peak)
+    fit = Fit(dot(responses.T, influence[None]), status, factor.rank.astype("int16"), quadratic * sums.peak)
+    fit = fit._replace(influence=influence if extra in ("variance", "influence") else None)
     if sums.squares is not None:
         fit = fit._replace(variance=(influence[:, None] * sums.squares[products] * influence[None]).sum())
     if ridge is not None and ridge.covariance is not None:

@@ -1,7 +1,9 @@
 """Exact fits at targets in any order: sorted into tiles, and fitted a chunk at a time."""
 
+import math
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +17,9 @@ from .._kernels import LATTICE_COLUMNS
 from .._progress import progress
 from .._staging import Array, fetch, in_threads, namespace, padded, staged, take, traced
 from .._window import Window
-from .local import fit_gradient, fit_targets, splits_sources
+from .backend import Query
+from .local import fit_gradient, fit_responses, splits_sources
+from .padding import can_pad, padded_design, padded_targets, padded_window, term_places, to_length
 from .target import Fit, Points
 
 
@@ -49,46 +53,80 @@ def _guide(window: Window | None, x: Array) -> Array | None:
     return window.precision.reshape(-1, x.shape[1])[0].astype(x.dtype)
 
 
-def fit_tiled(design: Design, points: Points, live: Array, window: Window, extra: str | None) -> Fit:
-    """Fit an arranged design at the points that are `live`.
+class Tiles:
+    """The exact back ends of an arranged design. Its rows go to the device once."""
 
-    Unless this is under a trace, the careful pass is compiled and run only for the targets that need it.
-    """
-    careful = staged(design, points, window)
-    fit, unsure = one_pass(design, points, live, window, extra, careful)
-    if not careful and len(index := np.flatnonzero(unsure)):
-        fit.put(index, one_pass(design, points.take(index), live[index], window.take(index), extra, True)[0])
-    return fit
+    def __init__(self, design: Design) -> None:
+        self.design, self._placed = design, dict[tuple[bool, bool], Design]()
 
+    def quick(self, query: Query) -> tuple[Fit, Array]:
+        """It vouches for the targets that lose no digits by sharing their tile's centre."""
+        fit, unsure = self._fit(query, careful=False)
+        return fit, ~unsure
 
-def one_pass(
-    design: Design, points: Points, live: Array, window: Window, extra: str | None, careful: bool
-) -> tuple[Fit, Array]:
-    """The fits, and which of them still need the careful pass."""
-    count, under_trace = len(live), staged(design, points, window)
-    design = facing(design, count)
-    whole = (
-        count if count <= 32 else bucket(count)
-    )  # Under `vmap`, each single target would else fill a tile.
-    size, step = (whole, whole) if under_trace else _chunking(design, points, window)
-    rows = layout(points.x, count + size, design.tile_shape(size)[1], _guide(window, points.x))
-    chunks = [
-        Layout(rows.index[start : start + size], min(step, count - start)) for start in range(0, count, step)
-    ]
-    on_devices = placed(design, size) if count > step or design.mesh is not None else design
-    parts = []
-    with progress("fitting", "targets", count) as advance:
-        for part in in_threads(
-            partial(_fit_chunk, on_devices, points, live, window, extra, careful),
-            chunks,
-            workers(design.mesh) if size <= 2**22 // _sums(design) else 1,
-        ):
-            parts.append(part)
-            advance(len(part[1]))
-    xp, inverse = namespace(parts), rows.inverse()
-    return jax.tree.map(
-        lambda *pieces: take(xp.concatenate(pieces) if count > step else pieces[0], inverse), *parts
-    )
+    def careful(self, query: Query) -> tuple[Fit, Array]:
+        """It vouches for all, and takes twice as long to compile."""
+        return self._fit(query, careful=True)[0], np.ones(len(query.live), bool)
+
+    def _fit(self, query: Query, careful: bool) -> tuple[Fit, Array]:
+        query, count = query.without_span(), len(query.live)
+        design, under_trace = facing(self.design, count), staged(self.design, query)
+        whole = (
+            count if count <= 32 else bucket(count)
+        )  # Under `vmap`, each single target would else fill a tile.
+        size, step = (whole, whole) if under_trace else _chunking(design, query.points, query.window)
+        x = query.points.x
+        rows = layout(x, count + size, design.tile_shape(size)[1], _guide(query.window, x))
+        chunks = [Layout(rows.index[i : i + size], min(step, count - i)) for i in range(0, count, step)]
+        pad = not under_trace and query.points.slopes is None and can_pad(design)
+        on_device = design if under_trace else replace(self._on_device(size, pad), scattered=design.scattered)
+        fit_chunk, parts = partial(self._fit_chunk, on_device, query, careful, pad), []
+        with progress("fitting", "targets", count) as advance:
+            threads = workers(design.mesh) if size <= 2**22 // _sums(design) else 1
+            for part in in_threads(fit_chunk, chunks, threads):
+                parts.append(part)
+                advance(len(part[1]))
+        xp, inverse = namespace(parts), rows.inverse()
+        fit, unsure = jax.tree.map(
+            lambda *pieces: take(xp.concatenate(pieces) if count > step else pieces[0], inverse), *parts
+        )
+        return fit._replace(on_lattice=np.zeros(count, bool)), unsure
+
+    def _on_device(self, targets: int, pad: bool) -> Design:
+        if (key := (splits_sources(self.design, targets), pad)) not in self._placed:
+            design = self.design
+            if pad:
+                responses = design.sources.y.shape[1]
+                length = 1 if responses == 1 else 16 * 4 ** max(math.ceil(math.log(responses / 16, 4)), 0)
+                design = padded_design(design.with_sources(y=to_length(design.sources.y, length)))
+            self._placed[key] = placed(design, targets)
+        return self._placed[key]
+
+    def _fit_chunk(self, design: Design, query: Query, careful: bool, pad: bool, rows: Layout) -> Any:
+        (x, basis, slopes), extra = query.points.take(rows.index), query.extra
+        live = rows.arrange(query.live) & (np.arange(len(x)) < rows.rows)
+        targets, window = (
+            Targets(x, basis, np.full(len(x), -1, np.int32), live),
+            query.window.take(rows.index),
+        )
+        if pad:
+            targets, window, extra = (
+                padded_targets(targets, self.design),
+                padded_window(window),
+                extra or "variance",
+            )
+        window = window if traced(window) else window.for_each(len(x))
+        if slopes is not None:
+            fit, unsure = fit_gradient(design, targets, window, slopes, careful=careful)
+        else:
+            fit, unsure = fit_responses(design, targets, window, extra, careful)
+        fit = fit._replace(reliance=None, influence=None, variance=fit.variance if query.extra else None)
+        fit, unsure = jax.tree.map(lambda array: array[: rows.rows], fetch((fit, unsure)))
+        if pad:
+            own = slice(self.design.sources.y.shape[1])
+            coefficients = jax.tree.map(lambda a: a[:, term_places(self.design), own], fit.coefficients)
+            fit = fit._replace(estimate=fit.estimate[:, own], coefficients=coefficients)
+        return fit, unsure
 
 
 def facing(design: Design, targets: int) -> Design:
@@ -131,24 +169,3 @@ def _chunking(design: Design, points: Points, window: Window) -> tuple[int, int]
 def _sums(design: Design) -> int:
     """About how many values a target holds in memory. With many, XLA's products keep the cores busy by themselves."""
     return monomials.count(design.sources.basis.shape[1], design.degree) ** 2 + design.sources.y.shape[1]
-
-
-def _fit_chunk(
-    design: Design,
-    points: Points,
-    live: Array,
-    window: Window,
-    extra: str | None,
-    careful: bool,
-    rows: Layout,
-) -> tuple[Fit, Array]:
-    x, basis, slopes = points.take(rows.index)
-    live = rows.arrange(live) & (np.arange(len(x)) < rows.rows)
-    targets, window = Targets(x, basis, np.full(len(x), -1, np.int32), live), window.take(rows.index)
-    window = window if traced(window) else window.for_each(len(x))
-    if slopes is not None:
-        result = fit_gradient(design, targets, window, slopes, careful=careful)
-    else:
-        result = fit_targets(design, targets, window, extra=extra, careful=careful)
-    fit, unsure = result
-    return jax.tree.map(lambda array: array[: rows.rows], fetch((fit._replace(reliance=None), unsure)))

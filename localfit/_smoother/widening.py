@@ -53,7 +53,7 @@ def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra:
         smoother, points, window, np.flatnonzero(failed), terms, _FACTORS, steady
     ):
         if points.slopes is not None or extra == "coefficients":
-            refit = fit_at(smoother, points.take(index), window.scaled_by(factor), extra, passing=True)
+            refit = fit_at(smoother, points.take(index), window.scaled_by(factor), extra, trial=True)
             found = refit._replace(status=found.status)
         fit.put(index, found)
     return fit
@@ -166,4 +166,4 @@ def widened(
 
 def _probe(smoother: Smoother, points: Points, window: Window, index: np.ndarray, factor: float) -> Fit:
     at = points._replace(slopes=None).take(index)
-    return fit_at(smoother, at, window.take(index).scaled_by(factor), "variance", passing=True)
+    return fit_at(smoother, at, window.take(index).scaled_by(factor), "variance", trial=True)

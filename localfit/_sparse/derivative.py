@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from .._kernels import Weighting
-from .._smoother.solve import factorise
+from .._solve import factorise
 from .._staging import Array
 
 _times = partial(jnp.matmul, precision="highest")

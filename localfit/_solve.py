@@ -6,14 +6,14 @@ under `vmap` each is then a vector over targets, which runs twenty times faster 
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._staging import Array
+from ._staging import Array, namespace
 
 _SPELT_OUT = 10
 
@@ -68,17 +68,11 @@ def _judge(direction: Array, pivot: Array, diagonal: Array, row: Array) -> tuple
 def _in_scalars(values: Array, places: np.ndarray, penalty: Array, row: Array) -> Factor:
     values = values[: places.max() + 1]
 
-    def penalised(values: Array, penalty: Array) -> list[Array]:
-        entries = _entries(values)
-        for j, place in enumerate(() if penalty is None else places.diagonal()[1:]):
-            entries[place] += penalty[j]
-        return entries
-
-    entries, fixed, row = (
-        penalised(values, penalty),
-        penalised(*lax.stop_gradient((values, penalty))),
-        _entries(row),
-    )
+    fixed, row = _entries(lax.stop_gradient(values)), _entries(row)
+    for place, more in zip(
+        places.diagonal()[1:], () if penalty is None else _entries(lax.stop_gradient(penalty)), strict=False
+    ):
+        fixed[place] += more
     diagonal, spans, rank = [fixed[i] for i in places.diagonal()], fixed[places[0, 0]] > 0, np.int32(0)
     directions: list[list[Array]] = []
     inverses: list[Array] = []
@@ -100,16 +94,21 @@ def _in_scalars(values: Array, places: np.ndarray, penalty: Array, row: Array) -
         spans, rank = spans & spanned, rank + (inverse > 0).astype("int32")
 
     def solve(right: Array) -> Array:
-        return jnp.stack(
-            lax.custom_linear_solve(
-                lambda x: [dot([entries[i] for i in line], x) for line in places],
-                _entries(right),
-                lambda _, b: combination(coordinates(b)),
-                symmetric=True,
-            )
+        return lax.custom_linear_solve(
+            partial(_multiply, values, places, penalty),
+            right,
+            lambda _, b: jnp.stack(combination(coordinates(_entries(b)))),
+            symmetric=True,
         )
 
     return Factor(solve, rank, spans)
+
+
+def _multiply(values: Array, places: np.ndarray, penalty: Array, x: Array) -> Array:
+    """M · x. Only derivatives need it. In this form its transpose is one matrix product, and no scatter."""
+    spread = (np.arange(len(values))[:, None] == places.ravel()[None]).astype(values.dtype)
+    product = (jnp.matmul(values, spread, precision="highest").reshape(places.shape) * x[None]).sum(1)
+    return product if penalty is None else product + jnp.pad(penalty, (1, 0)) * x
 
 
 def _in_arrays(values: Array, places: np.ndarray, penalty: Array, row: Array) -> Factor:
@@ -140,8 +139,7 @@ def _in_arrays(values: Array, places: np.ndarray, penalty: Array, row: Array) ->
 
 
 def _entries(array: Array) -> list[Array]:
-    axis = array.ndim - 1
-    return [lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis])]
+    return list(namespace(array).unstack(array, axis=-1))
 
 
 def dot(a: Array, b: Array) -> Array:
