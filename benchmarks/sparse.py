@@ -18,8 +18,8 @@ from sklearn.model_selection import ParameterGrid
 
 import localfit as lf
 from localfit import _bid, _paper
+from localfit._engine.devices import computing_on, device_of
 from localfit._inputs.sample import read_sample
-from localfit._model.results import host_precision
 from localfit._sparse.partial import PartialFit
 from localfit._sparse.structure import Structure
 
@@ -45,7 +45,7 @@ def knowing_the_roles(case: Case, x: np.ndarray, y: np.ndarray) -> lf.SparseMode
     """The same final fit, on the true terms. θ starts from a fit with narrow windows."""
     sample = read_sample(x, y, None, "raise")
     structure = Structure.closed(case.nonlinear, list(case.varying), list(case.constant))
-    with host_precision():
+    with computing_on(device_of()):
         rows, narrow = _bid.distinct_rows(sample)[0], np.full(len(case.nonlinear), 0.1)
         guess = PartialFit(rows, structure, narrow).constants.values[: len(structure.constant)]
         return _bid.sparse_model(sample, structure, PartialFit.tuned(rows, structure, guess).bandwidth, None)

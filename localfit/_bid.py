@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ._archive.record import BidOrigin
+from ._engine.devices import computing_on, device_of
 from ._inputs.arrays import float_type
 from ._inputs.many_columns import read_many_columns
 from ._inputs.sample import Sample
 from ._kernels import Kernel, Weighting
 from ._limits import MOST_TERMS
-from ._model.results import host_precision
 from ._model.sparse import Scaling, SparseModel, SparseState
 from ._model.summary import Settings, listed
 from ._selection.copies import merge_copies
@@ -47,7 +47,7 @@ def bid(X: Any, y: Any, *, weights: Any = None, missing: str = "raise") -> Spars
         ([0], [3], [1, 2, 4, 5], 2.0)
     """
     sample = read_many_columns("bid", X, y, weights, missing)
-    with host_precision():
+    with computing_on(device_of(X, y)):
         rows = distinct_rows(sample)[0]
         y, _, spread = standardised(rows.y)
         search = RoleSearch(rows.z, y, rows.weights / rows.copies)

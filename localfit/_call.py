@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ._arrays import Array, namespace, traced
 from ._inputs.arrays import Data, check_values, numbers
 from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
 from ._inputs.design import prepared
@@ -24,7 +25,6 @@ from ._smoother.robust import robustness, select_robustly, without_outliers
 from ._smoother.smoother import Smoother, by_response, prepare
 from ._smoother.span import Neighbours, window_at
 from ._smoother.target import Points
-from ._staging import Array, namespace, traced
 from ._window import Window
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._staging import Array, namespace
+from ._arrays import Array, namespace
 
 _SMALLEST = 0.05
 """The share of the weight whose steps may be smaller than an event. With none, one light row would decide it."""

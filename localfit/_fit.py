@@ -4,6 +4,9 @@ from typing import Any
 
 import optax
 
+from ._arrays import staged
+from ._engine.devices import computing_on, device_of
+from ._inputs.engine import checked_mesh
 from ._inputs.kernel import KernelLike
 from ._inputs.options import Options
 from ._inputs.sample import read_sample
@@ -11,8 +14,6 @@ from ._inputs.tables import by_name
 from ._inputs.terms import Basis
 from ._job import Job
 from ._model.model import Model
-from ._model.results import host_precision
-from ._staging import staged
 
 
 def fit(
@@ -77,7 +78,7 @@ def fit(
         >>> print(model.predict([2.25, 4.0]).round(6))
         [5.5 9. ]
     """
-    with host_precision():
+    with computing_on(device_of(X, y, mesh=checked_mesh(devices))):
         job = checked_job(**locals())
         return job.model(job.find())
 

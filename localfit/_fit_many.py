@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from ._archive.record import Found
+from ._engine.devices import computing_on, device_of
 from ._fit import checked_job, fit
 from ._inputs.alignment import check_aligned
 from ._inputs.engine import checked_mesh
 from ._job import Job
 from ._learning.learn import is_learnt
 from ._model.batch import Batch, BatchWarning, Failure
-from ._model.results import host_precision
 from ._selection.many import select_many
 
 
@@ -60,7 +60,7 @@ def fit_many(
         _by_data_set(X=Xs, y=ys, weights=weights, groups=groups, trials=trials),
     )
     jobs, failures = dict[int, Job](), dict[int, Failure]()
-    with host_precision():
+    with computing_on(device_of(Xs, ys, mesh=mesh)):
         for i, data in enumerate(columns):
             try:
                 jobs[i] = checked_job(**call.arguments | data)

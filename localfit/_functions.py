@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from ._arrays import Array, detach, namespace, traced
 from ._call import Call, window_at
 from ._inputs.alignment import check_aligned
 from ._inputs.arrays import check_values, float_type, numbers, shaped_data
@@ -29,7 +30,6 @@ from ._smoother.resolution import came_rounded, too_coarse
 from ._smoother.smoother import Smoother, joined
 from ._smoother.span import Neighbours
 from ._smoother.target import Fit, Status
-from ._staging import Array, detach, namespace, traced
 from ._window import Window
 
 Bandwidth = ArrayLike | PerTarget | PerResponse

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ._arrays import Array
 from ._solve import dot
-from ._staging import Array
 from ._window import Window
 
 

@@ -13,7 +13,7 @@ from itertools import combinations_with_replacement
 import jax.numpy as jnp
 import numpy as np
 
-from ._staging import Array, namespace
+from ._arrays import Array, namespace
 
 
 def count(size: int, order: int) -> int:

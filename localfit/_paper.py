@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from ._arrays import Array
 from ._inputs.terms import Basis
-from ._staging import Array
 
 
 class Row(NamedTuple):

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import _monomials as monomials
+from ._arrays import Array, detach, namespace
 from ._solve import dot
-from ._staging import Array, detach, namespace
 from ._warp import Warp
 from ._window import Window
 

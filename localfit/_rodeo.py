@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import scipy
 
+from ._engine.devices import computing_on, device_of
 from ._engine.planning import sample as spread_sample
 from ._inputs.many_columns import read_many_columns
 from ._inputs.terms import check_terms
-from ._model.results import WindowWarning, host_precision
+from ._model.results import WindowWarning
 from ._model.tables import counted
 from ._selection.copies import merge_copies
 from ._selection.survey import survey
@@ -121,7 +122,7 @@ def rodeo(
     at[:, np.ptp(x, axis=0) == 0] = 0
     start = start or (2 if shared else 1.4) / np.log(np.log(len(x)))
 
-    with host_precision():
+    with computing_on(device_of(X, y)):
         sigma = spread * _noise(x, y, weights) if sigma is None else sigma
         data = greedy.Data.of(x, y, weights, max(sigma / spread, 1e-6))
         some = at if len(at) else x[:1]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ._staging import Array, namespace
+from ._arrays import Array, namespace
 
 _SPELT_OUT = 10
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ._staging import Array, namespace, traced
+from ._arrays import Array, namespace, traced
 
 _QUANTILES = 256
 """A column's shape is judged from this many of its values. More would cost time and change little."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ._staging import Array, namespace, take
+from ._arrays import Array, namespace, take
 
 
 class Window(NamedTuple):

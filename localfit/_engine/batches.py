@@ -12,8 +12,8 @@ from jax import lax
 from jax.sharding import Mesh
 
 from .._progress import progress
-from .._staging import in_threads
-from .devices import memory, over_rows, workers
+from .devices import memory, over_rows, platform, threaded
+from .threads import in_threads
 from .tiles import tile_shape
 
 _CPU_CHUNK = 16
@@ -54,16 +54,16 @@ def map_members(
         return len(indices)
 
     with progress(label, "data sets", len(members)) as advance:
-        for count in in_threads(run, chunks, workers(mesh)):
+        for count in in_threads(run, chunks, threaded(mesh)):
             advance(count)
     return results
 
 
 def _chunk_size(rows: int, count: int, mesh: Mesh | None) -> int:
     devices = 1 if mesh is None else mesh.size
-    if jax.default_backend() == "cpu":
+    if platform() == "cpu":
         return devices * int(np.clip(_CPU_CHUNK * (512 / rows) ** 2, 1, _CPU_CHUNK))
-    fitting = memory(mesh) // (2 * 8 * _TILES_HELD * math.prod(tile_shape(rows, rows)))
+    fitting = memory() // (2 * 8 * _TILES_HELD * math.prod(tile_shape(rows, rows)))
     return devices * max(min(fitting, 1 << (-(-count // devices) - 1).bit_length()), 1)
 
 
@@ -72,7 +72,7 @@ def _run_chunk(function: Callable[..., Any], kind: Hashable, mesh: Mesh | None, 
     """A CPU takes members in turn, so that none waits for another's steps. An accelerator takes all at once."""
 
     def apply(_: tuple[()], members: Any) -> Any:
-        return lax.map(one, members) if jax.default_backend() == "cpu" else jax.vmap(one)(members)
+        return lax.map(one, members) if platform() == "cpu" else jax.vmap(one)(members)
 
     def one(member: Any) -> Any:
         return function(member, kind)

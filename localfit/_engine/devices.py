@@ -3,7 +3,8 @@
 Results are replicated, so that every process of a distributed run holds all of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -12,21 +13,48 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .._staging import Array, padded, staged
+from .._arrays import Array, padded, staged, traced
 
 AXIS = "devices"
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 
 
-def memory(mesh: Mesh | None) -> int:
+def device_in_use() -> jax.Device:
+    """The one that `computing_on` chose, or else JAX's default. It sets the sizes of tiles, and the precision."""
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def platform() -> str:
+    """That device's: "cpu", "gpu" or "tpu"."""
+    return device_in_use().platform
+
+
+def device_of(*arrays: Any, mesh: Mesh | None = None) -> Any:
+    """The first of the mesh's, or the one that holds the data, or else the one in use."""
+    held = (a.sharding.addressable_devices for a in arrays if isinstance(a, jax.Array) and not traced(a))
+    return min(
+        next(held, [device_in_use()]) if mesh is None else mesh.local_devices, key=lambda each: each.id
+    )
+
+
+@contextmanager
+def computing_on(device: jax.Device) -> Iterator[None]:
+    """Compute there, at once even inside the user's `jit`, and except on a TPU in float64."""
+    # Naming the default device would compile anew what the pure functions have compiled for it.
+    chosen = nullcontext() if device == device_in_use() else jax.default_device(device)
+    with chosen, jax.enable_x64(platform() != "tpu"), jax.core.eval_context():
+        yield
+
+
+def memory() -> int:
     """The bytes that one device can hold; a CPU, which does not say, is given 8 GiB."""
-    device = jax.local_devices()[0] if mesh is None else mesh.local_devices[0]
-    return (device.memory_stats() or {}).get("bytes_limit", 2**33)
+    return (device_in_use().memory_stats() or {}).get("bytes_limit", 2**33)
 
 
-def workers(mesh: Mesh | None) -> int | None:
-    """How many threads may call at once. XLA does not share small tiles among a CPU's cores, so there each has one."""
-    return None if mesh is None and jax.default_backend() == "cpu" else 1
+def threaded(mesh: Mesh | None) -> bool:
+    """Whether calls gain from a thread each. Several devices must all get their calls in one order."""
+    return mesh is None and platform() == "cpu"
 
 
 def place(mesh: Mesh | None, tree: Any, split: bool = False) -> Any:

@@ -19,10 +19,10 @@ from jax import lax
 from jax.sharding import Mesh
 
 from .. import _monomials as monomials
+from .._arrays import Array, column_range, detach, namespace
 from .._families import Family
 from .._kernels import CUTOFF, Weighting
 from .._ridge import Ridge
-from .._staging import Array, column_range, detach, namespace
 from .._warp import Warp
 from .devices import AXIS
 from .loop import sparse_map, sparse_sum
@@ -147,13 +147,13 @@ def kernel_sums(
     With `shard`, the design holds one device's share of the sources, and the sums are over all devices.
     """
     passes, summand = _Passes(design, targets, precision, shard), partial(_moments, design, squares)
-    parts, centre, middle = passes.quick(summand)
-    sums = Sums(*parts[:2], centre, _peak(design.kernel, targets.x, 0 * centre[:, 0]), *parts[2:])
+    sums, centre, middle = passes.quick(summand)
+    sums = sums._replace(centre=centre, peak=_peak(design.kernel, targets.x, jnp.zeros_like(centre[:, 0])))
     unsure = targets.live & ~_precise(*lax.stop_gradient((design, sums, targets, precision, middle)))
     if not careful:
         return sums, unsure
-    parts, centre, shift = passes.careful(summand, unsure)
-    redone = Sums(*parts[:2], centre, _peak(design.kernel, targets.x, shift), *parts[2:])
+    redone, centre, shift = passes.careful(summand, unsure)
+    redone = redone._replace(centre=centre, peak=_peak(design.kernel, targets.x, shift))
     return _where(unsure, redone, sums), unsure
 
 
@@ -238,8 +238,8 @@ class _Passes:
 
 def _moments(
     design: Design, squares: bool, tile: Targets, centre: Array, sources: Sources, weights: Array
-) -> tuple[Array, ...]:
-    """The `moments`, `squares`, `mass` and `own` of `Sums`."""
+) -> Sums:
+    """As a `Summand`, so without the centre and the peak."""
     powers, responses, noisy = features(design, sources, centre, design.degree)
     terms = powers[: monomials.count(len(centre), design.degree)]
     if design.family is None:
@@ -260,7 +260,7 @@ def _moments(
             sources.x[:, j, None] == tile.x[None, :, j] for j in np.flatnonzero(design.kernel.categorical)
         )
         own = jnp.concatenate([_times(terms, jnp.where(each, information, 0)) for each in same])
-    return moments, _times(noisy, weights * information) if squares else None, mass, own
+    return Sums(moments, _times(noisy, weights * information) if squares else None, None, None, mass, own)
 
 
 def _equivalent(design: Design, tile: Targets, centre: Array, sources: Sources, weights: Array) -> Array:

@@ -16,8 +16,8 @@ import numpy as np
 from jax import lax
 
 from .. import _monomials as monomials
+from .._arrays import Array, namespace
 from .._kernels import Weighting
-from .._staging import Array, namespace
 from .._warp import Warp
 from .._window import Window
 

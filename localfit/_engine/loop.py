@@ -22,7 +22,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from .._staging import Array
+from .._arrays import Array
 
 Flags = Sequence[bool]
 

@@ -12,7 +12,8 @@ import numpy as np
 import scipy
 from jax import lax
 
-from .._staging import Array, in_threads, traced
+from .._arrays import Array, traced
+from .threads import in_threads
 
 _PAIRS = 50_000
 """Fewer than this are scanned faster than they are split."""

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from .._staging import Array, detach, namespace, take
+from .._arrays import Array, detach, namespace, take
+from .devices import platform
 
 
 class TileSizes(NamedTuple):
@@ -64,7 +64,7 @@ ACCELERATOR = TileSizes(
 
 def tile_sizes() -> TileSizes:
     """The sizes for this platform."""
-    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+    return CPU if platform() == "cpu" else ACCELERATOR
 
 
 def tile_shape(sources: int, targets: int, scattered: bool = False) -> tuple[int, int]:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import Array, traced
 from .._limits import MOST_COLUMNS, check_size
-from .._staging import Array, traced
 from .alignment import check_aligned
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._staging import Array, namespace, traced
+from .._arrays import Array, namespace, traced
 from .._window import Window
 from .arrays import numbers
 

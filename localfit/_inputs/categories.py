@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._staging import Array, namespace
+from .._arrays import Array, namespace
 from .times import absent
 
 _MOST_DECAY = 600.0

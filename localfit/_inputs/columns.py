@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._staging import traced
+from .._arrays import traced
 from .alignment import check_aligned
 from .arrays import numbers, shaped_targets
 from .categories import Levels, check_text

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import Array, fetch, traced
 from .._kernels import NAMES, ORDERED, Formula, Kernel, Weighting
-from .._staging import Array, fetch, traced
 from .terms import blaming, function_name
 
 KernelLike: TypeAlias = str | Kernel | Callable[[Array], Array]

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .._arrays import staged
 from .._limits import MOST_SEARCHED
-from .._staging import staged
 from .sample import Sample, read_sample
 
 FEWEST_ROWS = 20

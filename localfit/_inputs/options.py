@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._arrays import Array, traced
 from .._families import Family
 from .._selection.criteria import CRITERIA, SELECTORS
-from .._staging import Array, traced
 from .arrays import float_type
 from .sample import Sample
 

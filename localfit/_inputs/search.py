@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Array, namespace, take, traced
 from .._limits import MOST_STEPS
 from .._selection.criteria import CRITERIA, Scoring
 from .._selection.space import Search
-from .._staging import Array, namespace, take, traced
 from .arrays import group_codes, numbers
 
 

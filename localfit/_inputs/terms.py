@@ -15,10 +15,10 @@ import numpy as np
 from jax.tree_util import Partial
 
 from .. import _monomials as monomials
+from .._arrays import Array, column_range, fetch, finite_rows, namespace, traced
 from .._engine.tiles import bucket
 from .._limits import MOST_DEGREE, MOST_TERMS, check_size
 from .._smoother.target import Points
-from .._staging import Array, column_range, fetch, finite_rows, namespace, traced
 from .arrays import float_type, numbers
 
 Basis: TypeAlias = Callable[[Array], Array]

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from .._arrays import Array
 from .._inputs.terms import target_points
 from .._smoother.target import Points
-from .._staging import Array
 from .backfit import Backfit, Backfitter, Curves
 from .crossfit import WIDEST
 from .lesson import Lesson

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jax.tree_util import Partial
 
+from .._arrays import Array
 from .._smoother.function import Function
 from .._smoother.target import Fit
-from .._staging import Array
 from .lesson import Lesson
 from .stage import Candidate, Change, Response, Stage
 

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import scipy
 
-from .._staging import Array, namespace
+from .._arrays import Array, namespace
 from .curves import Grid, grid, ladder, node_count, smoothers
 from .lesson import Lesson
 from .products import choose, inverse, least_squares

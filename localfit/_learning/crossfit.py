@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._arrays import Array, namespace, take
 from .._engine.exact import Design, limits_of
 from .._engine.tiles import SMALL, bucket
 from .._selection.criteria import FEW_UNSURE, Criterion, Problem, Scoring, pose
@@ -25,7 +26,6 @@ from .._selection.survey import Survey
 from .._smoother.local import fit_targets
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Status
-from .._staging import Array, namespace, take
 from .._window import Window
 
 WIDEST = math.log(1e3)

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import Array, namespace
 from .._kernels import Weighting
 from .._solve import factorise
-from .._staging import Array, namespace
 
 _TERMS = 6
 """The local polynomials are linear, cubic and quintic."""

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import Array
 from .._inputs.terms import Basis, target_points
 from .._selection.criteria import FEW_UNSURE, Problem
 from .._selection.minimise import Box, Descent, Minimum, minimise
 from .._selection.space import Search, window_at
 from .._smoother.local import with_care
 from .._smoother.target import Points
-from .._staging import Array
 from .._window import Window
 from .crossfit import with_basis
 from .lesson import Lesson

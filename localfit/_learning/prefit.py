@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
+from .._arrays import Array, namespace
 from .._smoother.function import Function
 from .._smoother.target import Points
 from .._smoother.widening import evaluate_widening
-from .._staging import Array, namespace
 from .._window import Window
 from . import polynomials
 from .lesson import Lesson

@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .._arrays import Array
 from .._inputs.bandwidth import checked_window
 from .._inputs.terms import Basis, basis_function, target_points
 from .._smoother.function import Function, LocalFunction
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points
 from .._smoother.widening import evaluate_widening
-from .._staging import Array
 from .._window import Window
 from .lesson import Lesson
 

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 from jax.sharding import Mesh
 
+from .._engine.devices import computing_on
 from .._inputs.terms import target_points
 from .._smoother.many import evaluate_many
 from .._smoother.widening import doubtful
 from .local import LocalState
 from .model import Model
-from .results import host_precision
 
 
 class BatchWarning(UserWarning):
@@ -93,7 +93,7 @@ class Batch(Sequence[Any]):
     def _estimates(self, targets: dict[int, tuple[np.ndarray, tuple[int, ...]]]) -> dict[int, np.ndarray]:
         """Those that can be made together. The rest, such as windows to widen, are left to their models."""
         jobs = {}
-        with host_precision():
+        with computing_on(next(iter(self._models.values()))._device):
             for i, (x, _) in targets.items():
                 state = self._models[i]._state
                 if (

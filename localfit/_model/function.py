@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import Array, finite_rows, namespace
 from .._families import Family
 from .._inputs.arrays import float_type, shaped_targets
 from .._smoother.function import Function
-from .._staging import Array, finite_rows, namespace
 
 
 @jax.tree_util.register_dataclass

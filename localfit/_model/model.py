@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._archive import file
+from .._engine.devices import computing_on
 from .._inference.limits import KINDS
 from .._inference.linear import TooFew
 from .._inputs.tables import Column
@@ -16,7 +17,7 @@ from .._smoother.target import Status
 from .intervals import checked_request
 from .learnt import LearntState
 from .local import LocalState
-from .results import Results, host_precision
+from .results import Results
 from .summary import Summary, summarise
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ class Model(Results):
         from .landscape import selection_plot
 
         self._scene(response)
-        with host_precision():
+        with computing_on(self._device):
             return selection_plot(
                 ax, self._local("plot_selection"), self._settings, self._sample.columns, response
             )
@@ -138,7 +139,7 @@ class Model(Results):
         x, scene = self._sample.columns.targets(target)[0], self._scene(response)
         if len(x) != 1 or not np.isfinite(x).all():
             raise ValueError(f"target must be one point with no missing value, got {target!r}")
-        with host_precision():
+        with computing_on(self._device):
             weights = self._local("plot_kernel").equivalent_kernel(x, response)
         if np.isnan(weights).any():
             raise ValueError("the rows within the bandwidth of this target do not determine its estimate")
@@ -154,7 +155,7 @@ class Model(Results):
         stage = self._state.leader.basis if isinstance(self._state, LearntState) else None
 
         def values(x: np.ndarray) -> np.ndarray:
-            with host_precision():
+            with computing_on(self._device):
                 return basis_values(basis, x, "plotted points") if stage is None else stage.points(x).basis
 
         parts = [
@@ -168,7 +169,7 @@ class Model(Results):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its data, to one file that `load` opens. The file holds no code and no pickle."""
-        with host_precision():
+        with computing_on(self._device):
             file.write(self._origin.record(self._sample), path)
 
     def __repr__(self) -> str:
@@ -210,7 +211,7 @@ class Model(Results):
             raise ValueError(f"response must be from 0 to {used.y.shape[1] - 1}, got {response!r}")
 
         def surface(x: np.ndarray) -> np.ndarray:
-            with host_precision():
+            with computing_on(self._device):
                 return self._scaled(self._state.at_targets(x)).estimate[:, response]
 
         return Scene(

@@ -1,9 +1,7 @@
 """The numbers that a fitted model gives."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +9,14 @@ import jax
 import numpy as np
 
 from .._archive.record import BidOrigin, FitOrigin
+from .._arrays import traced
+from .._engine.devices import computing_on, device_in_use
 from .._inference.limits import Request
 from .._inputs.alignment import check_aligned
 from .._inputs.sample import Sample
 from .._limits import check_results
 from .._selection.space import Selection
 from .._smoother.target import Fit, Status
-from .._staging import traced
 from .function import ModelFunction
 from .interval import Context, Estimates, Interval
 from .intervals import Intervals, checked_precision, checked_request, on_scale_of_y
@@ -34,13 +33,6 @@ class WindowWarning(UserWarning):
     """Some targets had too little data in their windows, and were fitted another way."""
 
 
-@contextmanager
-def host_precision() -> Iterator[None]:
-    """Compute at once, even inside the user's `jit`, and except on a TPU in float64, whatever the configuration."""
-    with jax.enable_x64(jax.default_backend() != "tpu"), jax.core.eval_context():
-        yield
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
     """The part of `Model` that computes."""
@@ -51,6 +43,7 @@ class Results:
     _sample: Sample
     _settings: Settings
     _origin: FitOrigin | BidOrigin
+    _device: jax.Device = field(default_factory=device_in_use)
 
     @property
     def span(self) -> float | None:
@@ -88,7 +81,7 @@ class Results:
             >>> print(f"{jax.grad(fit(x, 2 * x + 1, bandwidth=1).function)(2.25):.3f}")
             2.000
         """
-        with host_precision():
+        with computing_on(self._device):
             if isinstance(self._state, Trained):
                 self._state.training.check_basis()
             return self._function
@@ -194,7 +187,7 @@ class Results:
         if targets is None and not gradient:
             return self._own.status.max(1)
         if targets is None:
-            with host_precision():
+            with computing_on(self._device):
                 return self._state.at_targets(self._sample.data.x, gradient).status.max(1)
         fit, shape = self._at(targets, gradient)
         return fit.status.max(1).reshape(shape)
@@ -226,13 +219,13 @@ class Results:
 
         With a `family` it is the root of the cross-validated deviance over that of a constant.
         """
-        with host_precision():
+        with computing_on(self._device):
             return self._shaped(self._state.cv_error(), ())
 
     @cached_property
     def edf(self) -> Any:
         """The effective degrees of freedom: the trace of the matrix S that maps y to the fitted values."""
-        with host_precision():
+        with computing_on(self._device):
             return self._shaped(self._for_each(self._state.edf()), ())
 
     @cached_property
@@ -242,7 +235,7 @@ class Results:
         It is NaN if the fit interpolates, and so leaves no degrees of freedom. With a `family` it is the root of
         the dispersion.
         """
-        with host_precision():
+        with computing_on(self._device):
             return self._shaped(self._state.sigma(), ())
 
     @cached_property
@@ -281,7 +274,7 @@ class Results:
 
     def _at(self, targets: Any, gradient: bool = False) -> tuple[Fit, tuple[int, ...]]:
         x, shape = self._targets(targets, gradient)
-        with host_precision():
+        with computing_on(self._device):
             return self._state.at_targets(x, gradient), shape
 
     @cached_property
@@ -299,7 +292,7 @@ class Results:
     @cached_property
     def _own(self) -> Fit:
         """The fit at every input row. Rows of zero weight are new targets, and dropped ones missing targets."""
-        with host_precision():
+        with computing_on(self._device):
             fit = self._state.at_rows()
             if self._sample.in_use.all():
                 return fit
@@ -320,7 +313,7 @@ class Results:
         )
 
     def _limits(self, x: np.ndarray, request: Request, link: bool = False, **options: Any) -> Estimates:
-        with host_precision():
+        with computing_on(self._device):
             interval = self._intervals.at(x, request, **options)
             if not isinstance(self._state, LikelihoodState) or options["gradient"]:
                 return interval

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.tree_util import Partial
 
+from .._arrays import Array
+from .._engine.devices import computing_on
 from .._selection.criteria import root_ratio
 from .._smoother.function import Function
 from .._smoother.target import Fit, Points
@@ -14,9 +16,7 @@ from .._sparse.limits import PartialInference
 from .._sparse.partial import PartialFit
 from .._sparse.roles import Evidence
 from .._sparse.structure import Term
-from .._staging import Array
 from .model import Model
-from .results import host_precision
 from .state import at_known, for_copies, noise_level, trace
 from .summary import Summary
 from .tables import Table
@@ -200,7 +200,7 @@ class SparseModel(Model):
     @cached_property
     def _constants(self) -> list[tuple[Term, float, float]]:
         fit = self._state.fit
-        with host_precision():
+        with computing_on(self._device):
             values, _, sandwich = fit.constants
         change = fit.structure.in_units(*self._state.scaling)[: len(values), : len(values)]
         errors = np.hypot.reduce(change @ sandwich, axis=1, initial=0)

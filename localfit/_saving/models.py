@@ -8,16 +8,17 @@ from .._archive import file, learnt
 from .._archive.functions import matching
 from .._archive.record import Found, upgraded
 from .._bid import sparse_model
+from .._engine.devices import computing_on, device_of
 from .._inputs.arrays import Data
 from .._inputs.categories import Levels
 from .._inputs.columns import Columns
+from .._inputs.engine import checked_mesh
 from .._inputs.kernel import as_kernel
 from .._inputs.options import Options
 from .._inputs.sample import Sample
 from .._job import Job
 from .._kernels import Kernel
 from .._model.model import Model
-from .._model.results import host_precision
 from .._model.sparse import SparseModel
 from .._selection.space import Selection
 from .._smoother.guard import Guard
@@ -42,7 +43,7 @@ def load(
 
 def _pickled(model: Model) -> tuple[Any, ...]:
     """A pickle holds the functions too."""
-    with host_precision():
+    with computing_on(model._device):
         return _restored, (model._origin.record(model._sample), *model._origin.functions)
 
 
@@ -55,7 +56,7 @@ def _restored(record: dict[str, Any], basis: Any, kernel: Any, devices: Any = No
     levels = tuple(each and Levels(*each) for each in record["columns"]["levels"])
     columns = Columns(**record["columns"] | {"levels": levels})
     sample = Sample(Data(**record["data"]), columns, record["responses"], record["dropped"], record["trials"])
-    with host_precision():
+    with computing_on(device_of(mesh=checked_mesh(devices))):
         basis = matching("basis", basis, record.get("basis"), tuned=bool(record.get("learnt")))
         shape = matching("kernel", kernel and as_kernel(kernel).shape, record.get("kernel"))
         if "bid" in record:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import Array, fetch, namespace, take, traced
 from .._engine.exact import Design, Targets
 from .._families import Family
 from .._smoother.backend import Query
@@ -17,7 +18,6 @@ from .._smoother.padding import can_pad, padded_design, padded_targets, padded_w
 from .._smoother.planned import read, spread_planned
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
-from .._staging import Array, fetch, namespace, take, traced
 from .._window import Window
 from .held_out import HeldOut, held_out
 from .space import window_at

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._arrays import Array
 from .._engine.exact import Design
 from .._smoother.global_fit import global_terms, level_codes, working
 from .._smoother.target import Fit
 from .._solve import dot
-from .._staging import Array
 
 
 class HeldOut(NamedTuple):

@@ -6,20 +6,20 @@ data is spread once, unless the bandwidth becomes too narrow for that lattice.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
+from .._arrays import Array
 from .._engine import planning
 from .._engine.devices import place
 from .._engine.lattice import Lattice
+from .._engine.threads import background
 from .._engine.tiles import tile_sizes
 from .._kernels import LATTICE_COLUMNS, Weighting
 from .._progress import progress
 from .._smoother.bulk import RESPONSES_AT_ONCE
 from .._smoother.smoother import Smoother
-from .._staging import Array, configured
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of
 from .minimise import Box, Descent, Minimum, Pattern, minimise, pointwise
@@ -57,10 +57,10 @@ _SCANNED_ROWS = 12_288
 
 def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     """As `select`, for one bandwidth."""
-    with progress("selecting a bandwidth", "trials"), ThreadPoolExecutor(1) as pool:
+    with progress("selecting a bandwidth", "trials"), background() as start:
         run = _Run(smoother, scoring, search)
         # The narrowest windows do not depend on the first descent, so they are fitted beside it.
-        scan = pool.submit(configured(ThinnedScan.of_bandwidths), smoother, scoring, run.scales, run.box)
+        scan = start(ThinnedScan.of_bandwidths, smoother, scoring, run.scales, run.box)
         best, total = run.descend(run.best_on_lattice() if run.gridded else scan.result().best(), run.box)
         if (finer := scan.result().finer(best.point)) is not None:
             best, total = min((best, total), run.descend(finer, run.box), key=lambda end: end[0].loss)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from .._arrays import Array, fetch, namespace, staged, traced
 from .._progress import tick
-from .._staging import Array, fetch, namespace, staged, traced
 
 State = TypeVar("State")
 

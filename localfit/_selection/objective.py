@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._engine.devices import place, workers
+from .._arrays import Array, fetch, namespace, padded, staged, traced
+from .._engine.devices import place, threaded
 from .._engine.loop import sparse_map
+from .._engine.threads import in_threads
 from .._progress import tick
 from .._smoother.padding import COLUMNS, to_length
-from .._staging import Array, fetch, in_threads, namespace, padded, staged, traced
 from .criteria import FEW_UNSURE, Criterion, Problem
 
 _BATCH = 16
@@ -75,10 +76,11 @@ class Score:
     def __init__(self, parts: Sequence[Part], width: Array, slack: float = 0.0, mesh: Any = None) -> None:
         self.value_fn = jax.tree_util.Partial(total_loss, list(parts), width)
         self.criterion, self.slack, self.columns = parts[0].criterion, slack, len(width)
-        if not staged(parts, width) and all(isinstance(p, Problem) and p.can_pad for p in parts):
-            parts, width = [part.padded() for part in parts], to_length(width, value=1)
+        small = [part for part in parts if isinstance(part, Problem) and part.can_pad]
+        if len(small) == len(parts) and not staged(width):
+            parts, width = [part.padded() for part in small], to_length(width, value=1)
         self.parts, self.width = place(mesh, (list(parts), width))
-        self._careful, self._threads = [False] * len(parts), workers(mesh)
+        self._careful, self._threads = [False] * len(parts), threaded(mesh)
 
     def __call__(self, points: Array, gradient: bool) -> tuple[Array, Array]:
         if not gradient:

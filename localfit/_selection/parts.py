@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._engine.devices import place, workers
+from .._arrays import Array, padded, take
+from .._engine.devices import place, threaded
 from .._engine.exact import Targets
 from .._engine.loop import sparse_map, sparse_sum
 from .._engine.planning import roughness
+from .._engine.threads import in_threads
 from .._engine.tiles import FEW_ROWS, bucket, layout, tile_sizes
 from .._progress import progress
 from .._smoother.backend import Query
@@ -21,7 +23,6 @@ from .._smoother.nodes import Spread, fit_nodes, fit_points
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
 from .._smoother.tiled import facing, placed
-from .._staging import Array, in_threads, padded, take
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
 from .held_out import held_out, with_level_leverage
@@ -138,7 +139,7 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
     rows = np.flatnonzero(scored)
     parts = exactly(bulk, scoring, rows, weight[rows], window, criterion) if len(rows) else []
     with progress("scoring", "parts", len(parts)) as advance:
-        for part in in_threads(lambda part: part.totals(window), parts, workers(bulk.design.mesh)):
+        for part in in_threads(lambda part: part.totals(window), parts, threaded(bulk.design.mesh)):
             total = total + part
             advance(1)
     return criterion.score(total)

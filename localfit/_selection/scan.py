@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._arrays import Array, namespace, traced
 from .._kernels import Weighting
-from .._staging import Array, namespace, traced
 from .minimise import Box
 from .survey import Survey
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._arrays import Array, detach, namespace, staged, traced
 from .._engine.planning import roughness
 from .._progress import progress
 from .._smoother.smoother import Smoother, by_response
-from .._staging import Array, detach, namespace, staged, traced
 from .criteria import Problem, Scoring, pose
 from .large import select_large
 from .minimise import Box, Descent, Pattern, Starts, minimise

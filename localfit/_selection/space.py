@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from .._staging import Array, detach, namespace, traced
+from .._arrays import Array, detach, namespace, traced
 from .._window import Window
 from .minimise import Box, Minimum
 from .survey import Survey

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from .._arrays import Array, detach, namespace, traced
 from .._engine.lattice import within
 from .._engine.planning import sample
 from .._smoother.smoother import Smoother
-from .._staging import Array, detach, namespace, traced
 
 _SAMPLE = 1024
 

@@ -13,13 +13,13 @@ from functools import partial
 import jax
 import numpy as np
 
+from .._arrays import fetch, take
 from .._engine.exact import Sources, Targets
 from .._engine.planning import sample
 from .._engine.reach import RangeIndex
 from .._progress import tick
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Status
-from .._staging import fetch, take
 from .._window import Window
 from .criteria import Problem, Scoring, criterion_of
 from .held_out import HeldOut, held_out

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._staging import Array, traced
+from .._arrays import Array, traced
 from .._window import Window
 from .target import Fit, Points
 
@@ -20,7 +20,7 @@ class Query(NamedTuple):
     live: Array  # (m,) False where no fit is needed
     window: Window
     extra: str | None = None  # "variance" or "coefficients"
-    given: Array | None = None  # x in the user's units, from which a span finds its neighbours
+    given: Array = None  # x in the user's units, from which a span finds its neighbours
 
     def take(self, index: np.ndarray) -> "Query":
         given = None if self.given is None else self.given[index]

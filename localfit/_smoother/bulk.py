@@ -10,17 +10,19 @@ import jax
 import numpy as np
 import scipy
 
+from .._arrays import Array, column_range, take
 from .._engine import planning
+from .._engine.chunks import chunks_of
+from .._engine.devices import place
 from .._engine.exact import Design, Sources
 from .._engine.lattice import Lattice, within
 from .._engine.reach import Cells
 from .._engine.ties import Ties, repeats
 from .._engine.tiles import COMMON_SIZE
 from .._kernels import LATTICE_COLUMNS
-from .._staging import Array, column_range, take
 from .._window import Window
 from .backend import Query
-from .nodes import SLACK, Spread, sizes, spread_rows
+from .nodes import SLACK, Spread, rows_to_spread, sizes, spread_rows
 from .planned import deviation
 from .tiled import Tiles, arranged, spatial_order
 
@@ -38,6 +40,7 @@ class Bulk:
         self.design, self.tolerance, self.forced, self._scale = design, tolerance, forced, scale
         self.x, self._kept = design.sources.x, dict[Hashable, Any]()
         self.guide: Window | None = None  # for the spatial order, if it is set before that is needed
+        self._chunks = dict[int, list[Sources]]()
         self.padding = 0  # the least size of the arranged rows
 
     @cached_property
@@ -109,7 +112,11 @@ class Bulk:
         return part
 
     def spread(self, lattice: Lattice, extra: str | None = None) -> Spread:
-        return spread_rows(self.design, lattice, self.extent, self.scale, extra)
+        """The rows go to the device once, however many lattices they are spread onto."""
+        rows, size = rows_to_spread(self.design, extra)
+        if size not in self._chunks:
+            self._chunks[size] = place(self.design.mesh, chunks_of(rows, size))
+        return spread_rows(self.design, lattice, self.extent, self.scale, extra, self._chunks[size])
 
     def density(self, window: Window) -> np.ndarray:
         """Nodes per unit of each column."""

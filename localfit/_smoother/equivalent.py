@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from .. import _monomials as monomials
+from .._arrays import Array
 from .._kernels import Weighting
 from .._ridge import Ridge, about_mean
 from .._solve import factorise
-from .._staging import Array
 from .._window import Window
 from .target import Points
 

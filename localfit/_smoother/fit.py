@@ -6,8 +6,8 @@ from functools import partial
 import jax
 import numpy as np
 
+from .._arrays import Array, finite_rows, namespace, staged, traced
 from .._engine.ties import repeats
-from .._staging import Array, finite_rows, namespace, staged, traced
 from .._window import Window
 from .backend import Backend, Query, in_turn
 from .hybrid import on_lattices

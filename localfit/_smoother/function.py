@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._staging import Array
+from .._arrays import Array
 from .._window import Window
 from .resolution import came_rounded, too_coarse
 from .smoother import Smoother, by_response, in_working_units

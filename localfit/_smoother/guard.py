@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from .. import _monomials as monomials
+from .._arrays import Array
 from .._engine.exact import Design
 from .._ridge import Ridge
-from .._staging import Array
 from .._warp import Warp
 from .global_fit import GlobalFit, fit_global, global_terms, level_codes
 from .target import Points

@@ -7,9 +7,9 @@ from itertools import chain
 import jax
 import numpy as np
 
+from .._arrays import Array
 from .._engine import planning
 from .._engine.lattice import Lattice, within
-from .._staging import Array
 from .backend import Backend, Query, in_turn
 from .bulk import RESPONSES_AT_ONCE, Bulk
 from .nodes import Surface, fit_nodes
@@ -35,7 +35,7 @@ def on_lattices(bulk: Bulk, trial: bool, query: Query) -> tuple[Fit, Array] | No
 
     def whole() -> Surface | None:
         lattice = bulk.own_lattice(query.window, query.extra)
-        return lattice and _surface(bulk, lattice, query)
+        return None if lattice is None else _surface(bulk, lattice, query)
 
     surface = None if trial else bulk.kept(whole, query.window, query.extra, query.points.slopes is None)
     finer = _Refinement(bulk, surface and np.asarray(surface.box))

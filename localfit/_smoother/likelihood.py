@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from .. import _monomials as monomials
+from .._arrays import Array
 from .._engine.exact import Design, Sums, Targets
 from .._ridge import about_mean
 from .._solve import dot
-from .._staging import Array
 from .target import Fit, Status, solve_target
 
 _MOST_STEPS = 30

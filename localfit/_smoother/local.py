@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import _monomials as monomials
+from .._arrays import Array, fetch, staged
 from .._engine.devices import memory, over_rows, over_shards
 from .._engine.exact import Design, Sources, Sums, Targets, equivalent_sums, kernel_sums
 from .._engine.tiles import SMALL, tile_sizes
 from .._solve import dot
-from .._staging import Array, fetch, staged
 from .._window import Window
 from .likelihood import fit_likelihood
 from .target import Fit, Points, solve_target, squares_penalty
@@ -68,9 +68,7 @@ def splits_sources(design: Design, targets: int) -> bool:
     if design.mesh is None:
         return False
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(design.sources))
-    return size > memory(design.mesh) / 8 or targets < design.mesh.size * tile_sizes().targets < len(
-        design.sources.x
-    )
+    return size > memory() / 8 or targets < design.mesh.size * tile_sizes().targets < len(design.sources.x)
 
 
 def _fit_rows(

@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 from jax import lax
 
+from .._arrays import Array, detach, namespace, take, traced
 from .._engine.neighbours import kth_smallest
 from .._engine.planning import sample
-from .._staging import Array, detach, namespace, take, traced
 
 _FEWEST_NEIGHBOURS = 20
 """A neighbourhood holds 2√n rows, but at least this many.

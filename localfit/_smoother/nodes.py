@@ -7,8 +7,8 @@ of its fit: they vary on the scale of the bandwidth however fast Φ does, and ne
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,9 @@ import numpy as np
 from jax import lax
 
 from .. import _monomials as monomials
-from .._engine.devices import over_rows, summed_over_rows
+from .._arrays import Array, staged
+from .._engine.chunks import chunks_of, stacked
+from .._engine.devices import over_rows, place, summed_over_rows
 from .._engine.exact import Design, Sources, Sums, features
 from .._engine.lattice import (
     Lattice,
@@ -33,7 +35,6 @@ from .._engine.lattice import (
 from .._engine.planning import roughness
 from .._engine.tiles import tile_sizes
 from .._solve import dot, factorise
-from .._staging import Array, fold_chunks
 from .._window import Window
 from .target import Fit, Points, solve_target, squares_penalty
 
@@ -85,20 +86,29 @@ def sizes(design: Design, extra: str | None, responses: int) -> tuple[int, int]:
     return count(design.degree), count(0 if design.polynomial else design.degree)
 
 
+def rows_to_spread(design: Design, extra: str | None) -> tuple[Sources, int]:
+    """What spreading reads of the rows, and how many it takes at a time, so that their stencils stay in cache."""
+    sources = design.sources._replace(group=None, offset=None)
+    stencil = 4 ** sources.x.shape[1] * sizes(design, extra, sources.y.shape[1])[1]
+    size = max(tile_sizes().rows >> (stencil // 256).bit_length(), 96)
+    return sources._replace(basis=None) if design.polynomial else sources, size
+
+
 def spread_rows(
-    design: Design, lattice: Lattice, extent: Array, deviation: Array, extra: str | None
+    design: Design, lattice: Lattice, extent: Array, deviation: Array, extra: str | None, chunks: Any = None
 ) -> Spread:
-    """Spread the design's rows, which need no order."""
+    """Spread the design's rows, which need no order. `chunks` of them may be on the device already."""
     sources = design.sources._replace(group=None, offset=None)
     bare = replace(design, sources=jax.tree.map(lambda a: np.zeros((0, *a.shape[1:]), a.dtype), sources))
-    if design.polynomial:
-        sources = sources._replace(basis=None)
-    channels = sizes(design, extra, len(deviation))[1]
-    chunk = max(tile_sizes().rows >> (4 ** len(lattice.shape) * channels // 256).bit_length(), 96)
-    grid = np.zeros((*lattice.shape, channels), sources.x.dtype)
-    grid = fold_chunks(
-        partial(_spread_chunk, bare, lattice, extra == "variance"), grid, sources, chunk, design
+    grid = np.zeros((*lattice.shape, sizes(design, extra, len(deviation))[1]), sources.x.dtype)
+    add, rows = (
+        partial(_spread_chunk, *place(design.mesh, (bare, lattice)), extra == "variance"),
+        rows_to_spread(design, extra),
     )
+    if staged(design, lattice):
+        grid = lax.scan(lambda grid, chunk: (add(grid, chunk), None), grid, stacked(*rows))[0]
+    else:
+        grid = reduce(add, chunks or chunks_of(*rows), grid)
     return Spread(bare, lattice, grid, extent, deviation, extra)
 
 

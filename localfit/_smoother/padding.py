@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from .. import _monomials as monomials
+from .._arrays import traced
 from .._engine.exact import Design, Targets
 from .._engine.tiles import SMALL
 from .._ridge import Ridge
-from .._staging import traced
 from .._warp import Warp
 from .._window import Window
 
@@ -70,7 +70,8 @@ def _padded_ridge(design: Design) -> Ridge:
     ridge, dtype, places = design.ridge, design.sources.x.dtype, term_places(design)
     covariance = np.zeros((monomials.count(COLUMNS, max(design.degree, 1)),) * 2, dtype)
     if ridge is None:
-        ridge = Ridge(np.array(0.0), np.array(1.0), *np.zeros((5, 0)), np.zeros((0, 0)))
+        none = np.zeros(0)
+        ridge = Ridge(np.array(0.0), np.array(1.0), none, none, none, none, none, np.zeros((0, 0)))
     if ridge.covariance is not None:
         covariance[np.ix_(places, places)] = ridge.covariance
     warp = ridge.warp or Warp.identity(0)

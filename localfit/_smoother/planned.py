@@ -1,15 +1,15 @@
 """Fits on a lattice that was planned beforehand, which can be traced."""
 
 from dataclasses import dataclass, field
-from functools import partial
 
 import jax
 import numpy as np
 
+from .._arrays import Array, column_range, detach, namespace
+from .._engine.chunks import map_chunks
 from .._engine.exact import Design
 from .._engine.lattice import Lattice
 from .._engine.tiles import read_size
-from .._staging import Array, column_range, detach, map_chunks, namespace
 from .backend import Query
 from .nodes import Spread, Surface, fit_nodes, fit_points, spread_rows, term_count
 from .target import Fit, Points
@@ -47,7 +47,7 @@ def read(surface: Surface, query: Query) -> tuple[Fit, Array]:
     design, points, count = surface.spread.design, query.points, len(query.live)
     if design.polynomial and points.slopes is None:
         points = Points(points.x, None)
-    fit, served = map_chunks(partial(fit_points, surface), points, read_size(count), surface)
+    fit, served = map_chunks(fit_points, surface, points, read_size(count))
     status, rank = np.zeros(count, np.int32), np.full(count, term_count(design), np.int16)
     rank = rank if fit.rank is None else fit.rank
     return fit._replace(status=status, rank=rank, on_lattice=np.ones(count, bool)), served

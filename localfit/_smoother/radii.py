@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from .._arrays import Array
 from .._engine.lattice import Lattice, coarsen, refine
-from .._staging import Array
 from .span import Span
 
 _BALLS = np.linspace(np.log(0.35), np.log(3.3), 16)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._staging import Array, detach, namespace
+from .._arrays import Array, detach, namespace
 from .._window import Window
 from .span import Neighbours
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from .._staging import Array, detach, namespace, traced
+from .._arrays import Array, detach, namespace, traced
 from .._window import Window
 from .nearby import Neighbourhoods, with_levels_placed
 from .smoother import Smoother

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from .._arrays import Array
 from .._engine import planning
+from .._engine.chunks import map_chunks
 from .._engine.exact import Sources
 from .._engine.lattice import Lattice, at_stencils, coarsen, interpolate, refine, within, worst_nearby
 from .._engine.tiles import read_size, tile_sizes
-from .._staging import Array, map_chunks
 from .._window import Window
 from .backend import Query
 from .bulk import Bulk
@@ -53,12 +54,12 @@ class Sampled(NamedTuple):
     def __call__(self, query: Query) -> tuple[Fit, np.ndarray]:
         """As a back end."""
         x, variance, count = query.points.x, query.extra == "variance", len(query.live)
-        fields, served, rough = map_chunks(partial(_read, self), x, read_size(count))
+        fields, served, rough = map_chunks(_read, self, x, read_size(count))
         estimate, logs = np.split(fields, [-1 - variance], axis=1)
         estimate, forms, rank = estimate.copy(), np.exp(logs.T), np.full(count, self.terms, np.int16)
         if len(index := np.flatnonzero(query.live & served & rough)):
             radius = query.window.span.radius(query.given, index)
-            smooth, slopes = np.split(map_chunks(partial(_radius, self), x[index], tile_sizes().rows), [1], 1)
+            smooth, slopes = np.split(map_chunks(_radius, self, x[index], tile_sizes().rows), [1], 1)
             change = np.log(radius)[:, None] - smooth
             estimate[index] += slopes * change
             served[index] = abs(change[:, 0]) < NUDGE / 2

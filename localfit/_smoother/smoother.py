@@ -11,12 +11,12 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
+from .._arrays import Array, column_range, detach, namespace, take, traced
 from .._engine.exact import Design, Sources, limits_of
 from .._engine.tiles import FEW_ROWS, Layout, bucket
 from .._families import Family
 from .._kernels import Weighting
 from .._progress import progress
-from .._staging import Array, column_range, detach, namespace, take, traced
 from .._warp import Warp
 from .._window import Window
 from .bulk import Bulk

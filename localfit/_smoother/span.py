@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from .._arrays import Array, detach, namespace
 from .._engine.exact import Design
 from .._engine.neighbours import kth_nearest
 from .._engine.planning import sample
 from .._kernels import Weighting
-from .._staging import Array, detach, namespace
 from .._window import Window
 
 _TIED = 1e-9

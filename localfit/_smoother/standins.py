@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import scipy
 
+from .._arrays import Array
 from .._engine.exact import Sources, limits_of
 from .._engine.lattice import Lattice, coarsen, refine
 from .._engine.tiles import COMMON_SIZE
-from .._staging import Array
 from .._window import Window
 from .backend import Query
 from .bulk import Bulk

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from .. import _monomials as monomials
+from .._arrays import Array, take
 from .._engine.exact import Sums
 from .._ridge import Ridge, about_mean
 from .._solve import REMOTE, dot, factorise
-from .._staging import Array, take
 
 
 class Status(IntEnum):

@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from .. import _monomials as monomials
-from .._engine.devices import place, workers
+from .._arrays import Array, fetch, namespace, padded, staged, take, traced
+from .._engine.devices import place, threaded
 from .._engine.exact import Design, Sources, Targets
 from .._engine.planning import pairs_per_target, sample
+from .._engine.threads import in_threads
 from .._engine.tiles import FEW_ROWS, Layout, bucket, layout, tile_shape, tile_sizes
 from .._kernels import LATTICE_COLUMNS
 from .._progress import progress
-from .._staging import Array, fetch, in_threads, namespace, padded, staged, take, traced
 from .._window import Window
 from .backend import Query
 from .local import fit_gradient, fit_responses, splits_sources
@@ -82,7 +83,7 @@ class Tiles:
         on_device = design if under_trace else replace(self._on_device(size, pad), scattered=design.scattered)
         fit_chunk, parts = partial(self._fit_chunk, on_device, query, careful, pad), []
         with progress("fitting", "targets", count) as advance:
-            threads = workers(design.mesh) if size <= 2**22 // _sums(design) else 1
+            threads = threaded(design.mesh) and size <= 2**22 // _sums(design)
             for part in in_threads(fit_chunk, chunks, threads):
                 parts.append(part)
                 advance(len(part[1]))

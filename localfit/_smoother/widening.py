@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._staging import Array, namespace, traced
+from .._arrays import Array, namespace, traced
 from .._window import Window
 from .fit import fit_at
 from .nodes import term_count

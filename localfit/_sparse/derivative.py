@@ -12,9 +12,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from .._arrays import Array
 from .._kernels import Weighting
 from .._solve import factorise
-from .._staging import Array
 
 _times = partial(jnp.matmul, precision="highest")
 

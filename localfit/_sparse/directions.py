@@ -10,7 +10,7 @@ from functools import cached_property, reduce
 import jax
 import numpy as np
 
-from .._staging import Array
+from .._arrays import Array
 from .derivative import kernel_derivatives
 from .ranks import Ranks
 

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import Array, fetch, padded
+from .._engine.chunks import map_chunks
 from .._engine.planning import sample
 from .._engine.tiles import bucket
 from .._progress import progress
-from .._staging import Array, fetch, map_chunks, padded
 from .derivative import Derivatives, kernel_derivatives
 
 _times = partial(jnp.matmul, precision="highest")
@@ -64,7 +65,7 @@ def _readings(data: Data, rows: tuple[Array, Array]) -> Reading:
 def read(data: Data, targets: np.ndarray, bandwidths: np.ndarray) -> Reading:
     """For a bandwidth per target."""
     size = int(np.clip(_CHUNK // data.x.size, 1, 16))
-    return map_chunks(partial(_readings, data), (targets, bandwidths), size)
+    return map_chunks(_readings, data, (targets, bandwidths), size)
 
 
 @jax.jit

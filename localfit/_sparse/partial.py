@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from .._arrays import Array, namespace
 from .._inference.linear import Prepare
 from .._inputs.search import checked_search
 from .._selection.criteria import Scoring
@@ -18,7 +19,6 @@ from .._smoother.function import LocalFunction
 from .._smoother.smoother import Smoother
 from .._smoother.target import Fit, Points, Status
 from .._smoother.widening import evaluate_widening
-from .._staging import Array, namespace
 from .._window import Window
 from .ranks import Ranks
 from .structure import Structure, products, slopes

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import scipy
 
-from .._staging import Array, namespace, traced
+from .._arrays import Array, namespace, traced
 
 _LEVELS = (np.arange(32) + 0.5) / 32
 _BLUR = 0.15

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._staging import Array, namespace
+from .._arrays import Array, namespace
 from .roles import NONLINEAR, roles_in
 from .screening import columns_of, size
 from .working import Blocks

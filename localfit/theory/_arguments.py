@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import Array, traced
 from .._inputs.arrays import float_type, numbers
 from .._inputs.bandwidth import checked_window
 from .._inputs.terms import Basis, blaming, check_terms, function_name
-from .._staging import Array, traced
 
 Function: TypeAlias = Callable[[Array], Array]
 """From one point, shape (d,), to a number."""

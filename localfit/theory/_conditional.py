@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from .._arrays import Array, traced
 from .._inputs.arrays import check_values, float_type, numbers, shaped_data, shaped_targets
 from .._inputs.bandwidth import checked_window
 from .._inputs.kernel import KernelLike, checked_kernel
@@ -18,7 +19,6 @@ from .._kernels import Weighting
 from .._limits import check_results
 from .._smoother.equivalent import itself, summaries
 from .._smoother.target import Points
-from .._staging import Array, traced
 from .._window import Window
 from ._arguments import Field, Function, require, scalar_function
 

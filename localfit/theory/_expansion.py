@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from .._arrays import Array
 from .._inputs.terms import Basis
-from .._staging import Array
 from ._arguments import Function, einsum, point, require, scalar_function, vector_basis
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from .._arrays import Array
 from .._inputs.kernel import KernelLike
 from .._inputs.terms import Basis
-from .._staging import Array
 from ._arguments import Field, Function, bandwidth_matrix, box, einsum, field, noise_factor, require
 from ._expansion import basis_slopes, modified_hessian
 from ._moments import interior_moments

@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from .._arrays import Array
 from .._inputs.arrays import float_type
 from .._inputs.kernel import KernelLike, checked_kernel
 from .._kernels import Formula, Weighting
-from .._staging import Array
 from ._arguments import bandwidth_matrix, box, einsum, point, require, scalar_function
 from ._quadrature import Rule, cube, halves, needs_scatter, window_rule
 

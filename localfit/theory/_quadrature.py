@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 from jax.scipy.special import ndtr, ndtri
 
-from .._staging import Array
+from .._arrays import Array
 from ._arguments import einsum
 
 _GAUSS_NODES = {1: 128, 2: 48, 3: 16}

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import localfit as lf
-from localfit._model.results import host_precision
+from localfit._engine.devices import computing_on, device_of
 
 
 def windows(bandwidth):
@@ -46,7 +46,7 @@ def test_a_noisy_part_keeps_its_rows(options):
 
 def test_the_rule_of_loess_rejects_the_noisy_part():
     state = lf.fit(*unequal(0), 0.04)._state
-    with host_precision():
+    with computing_on(device_of()):
         assert np.mean(state.training.robustness(state.window, local=False) == 0) == pytest.approx(
             0.27, abs=0.04
         )

@@ -1,5 +1,6 @@
 """The guarded fit against its definition, and the promises that it keeps with every option."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -46,7 +47,7 @@ def test_the_fit_its_gradient_and_its_freedom_follow_the_definition(h, options):
     assert model.edf == pytest.approx(np.trace(s), rel=1e-7)
     freedom = len(X) - 2 * np.trace(s) + w @ s**2 @ (1 / w)
     assert model.sigma**2 == pytest.approx(w @ (Y - s @ Y) ** 2 / w.mean() / freedom, rel=1e-6)
-    with lf._model.results.host_precision():
+    with jax.enable_x64(True):
         assert_allclose(model._state.equivalent_kernel(Q[:1], 0), hat(Q[:1])[0], atol=1e-7)
 
 
