@@ -153,4 +153,4 @@ def dot(a: Array, b: Array) -> Array:
 
 def _times(a: Array, b: Array) -> Array:
     """The only Python floats here are the directions' leading ones."""
-    return b if isinstance(a, float) else a if isinstance(b, float) else a * b
+    return b if type(a) is float else a if type(b) is float else a * b
