@@ -5,6 +5,10 @@ import matplotlib
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
+if jax.__version_info__ < (0, 11):
+    # Compiling takes most of the time, and XLA's earlier code generator halves it. Later versions lack that one.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)

@@ -35,7 +35,7 @@ from .parts import (
 )
 from .scan import gaussian_ratio
 from .space import Search, Selection, box_of, report, window_at, with_shears
-from .survey import surveyed, without_remote
+from .survey import THINNEST, surveyed, without_remote
 from .thinned import ThinnedScan
 
 Parts = list[OnLattice | Problem]
@@ -110,7 +110,7 @@ class _Run:
     def _past_failures(self, point: np.ndarray, parts: Parts, region: Box) -> np.ndarray:
         """The best of ever wider bandwidths. Thin rows make the score jump, which no gradient shows."""
         criterion, best, least = self.criterion, point, np.inf
-        share = float(np.sum(parts[0].weight)) / criterion.weight
+        share = float(np.asarray(parts[0].weight).sum()) / criterion.weight
         scores = self._score(parts[:1]), self._score(parts[1:])
         for step in np.linspace(0, _WIDER, 4):
             trial = region.clip(point + step).astype(point.dtype)
@@ -207,9 +207,13 @@ class _Run:
         if self.gridded and not self.clean and self._lattice_suits(window):
             assert self.dense is not None
             thin = np.asarray(thin_rows(self.dense, window))[: len(rows)]
-            weight = chunked(self.weight[rows] * ~thin, tile_sizes().rows)
+            weight = self.weight[rows] * ~thin
             if not thin.all():
-                parts.append(replace(self.dense, weight=place(self.bulk.design.mesh, weight)))
+                # A guarded fit is tame in its thin tails, so a few rows there need not be scored at all.
+                if self.smoother.guarded and thin.mean() <= THINNEST:
+                    weight, thin = weight * (self.criterion.weight / weight.sum()), np.zeros_like(thin)
+                weight = place(self.bulk.design.mesh, chunked(weight, tile_sizes().rows))
+                parts.append(replace(self.dense, weight=weight))
             rows = rows[thin]
         if len(rows):
             widest = window_at(region.high, self.width) if len(point) == columns else None

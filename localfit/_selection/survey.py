@@ -18,7 +18,7 @@ _MOST_ISOLATED = 10
 _ISOLATING_GAP = 1.5
 """A gap isolates the rows beyond it if it is this many times the width of the rest of the column."""
 
-_THINNEST = 0.005
+THINNEST = 0.005
 """The greatest share of large data that counts as its thin tails."""
 
 
@@ -54,7 +54,7 @@ def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.nda
     origin = np.median(x[some := sample(rows, 2 * _SAMPLE)], axis=0)
     tree = scipy.spatial.KDTree((x[some] - origin) / width)
     distance = tree.query((x[rows] - origin) / width, [min(3, len(some))], eps=1, workers=-1)[0][:, 0]
-    usual, far = np.quantile(distance, [0.9, 1 - _THINNEST])
+    usual, far = np.quantile(distance, [0.9, 1 - THINNEST])
     return rows[distance <= max(2 * usual, far)] if usual > 0 else rows
 
 

@@ -18,7 +18,7 @@ from .._engine.exact import Design, Sources
 from .._engine.lattice import Lattice, within
 from .._engine.reach import Cells
 from .._engine.ties import Ties, repeats
-from .._engine.tiles import COMMON_SIZE
+from .._engine.tiles import COMMON_SIZE, bucket, tile_sizes
 from .._kernels import LATTICE_COLUMNS
 from .._window import Window
 from .backend import Query
@@ -101,14 +101,16 @@ class Bulk:
         index = self._cells.in_reach(targets, self.design.kernel, window)
         return index if 0 < len(index) < 0.7 * len(self.x) else None
 
-    def subset(self, index: np.ndarray | None, padding: int = COMMON_SIZE) -> "Bulk":
+    def subset(self, index: np.ndarray | None) -> "Bulk":
         """Some of the rows, in the same units."""
         if index is None:
             return self
         sources = jax.tree.map(lambda array: take(array, index), self.design.sources)
         part = Bulk(replace(self.design, sources=sources), self.tolerance, scale=self.scale)
         part.extent, part.guide = column_range(sources.x) if len(index) else self.extent, self.guide
-        part.padding = padding
+        # The parts of middling data keep the padded size of the whole, and with it the compiled programs.
+        whole = max(bucket(len(self.x)), self.padding)
+        part.padding = max(COMMON_SIZE, whole * (whole <= tile_sizes().fine_rows))
         return part
 
     def spread(self, lattice: Lattice, extra: str | None = None) -> Spread:

@@ -69,9 +69,10 @@ def fit_query(smoother: Smoother, query: Query, trial: bool = False) -> Fit:
 def backends(smoother: Smoother, query: Query, trial: bool = False) -> Iterator[Backend]:
     """Those that apply, from the fastest to the one that vouches for every target."""
     design, window, rows = smoother.data, query.window, smoother.condensed
+    gridded = smoother.large and design.kernel.on_lattice(rows.x.shape[1])
     if smoother.plan is not None:
         yield partial(on_plan, design, smoother.plan)
-    elif smoother.large and window.precision.ndim == 1 and design.kernel.on_lattice(rows.x.shape[1]):
+    elif gridded and window.precision.ndim == 1:
         if window.span is None and design.family is None:
             rows.guide = rows.guide or window
             yield partial(on_lattices, rows, trial)
@@ -82,6 +83,7 @@ def backends(smoother: Smoother, query: Query, trial: bool = False) -> Iterator[
         query = query.without_span()
         return tiles((rows.near(query) if smoother.large else rows).exact, query)
 
-    if not staged(smoother, query):  # The careful pass is then compiled only for data that needs it.
+    # The careful pass is compiled only for data that needs it, as the thin windows that a lattice leaves often do.
+    if not (gridded or staged(smoother, query)):
         yield partial(exact, Tiles.quick)
     yield partial(exact, Tiles.careful)
