@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -11,50 +11,71 @@ import jax
 import numpy as np
 
 from ._arrays import Array, namespace, traced
+from ._engine.loop import unsharded
+from ._families import Family
 from ._inputs.arrays import Data, check_values, numbers
-from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
-from ._inputs.design import prepared
+from ._inputs.bandwidth import PerTarget, checked_window
+from ._inputs.design import checked_terms
 from ._inputs.engine import checked_plan
 from ._inputs.options import check_conflicts, check_robust, checked_family
 from ._inputs.terms import checked_ridge
+from ._kernels import Weighting
 from ._selection.criteria import Scoring
 from ._selection.search import select
 from ._selection.space import Search, Selection
 from ._smoother.guard import Guard
+from ._smoother.planned import Plan
 from ._smoother.robust import robustness, select_robustly, without_outliers
-from ._smoother.smoother import Smoother, by_response, prepare
+from ._smoother.smoother import EXACT, Smoother, by_response, prepare
 from ._smoother.span import Neighbours, window_at
 from ._smoother.target import Points
 from ._window import Window
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Call:
-    """The data and the options, any of which may be traced."""
+    """The data and the options, any of which may be traced. A user's functions have been called already."""
 
-    data: Data
-    dtype: np.dtype
-    basis: Any
-    degree: Any
-    kernel: Any
-    ridge: Any = None
-    plan: Any = None
-    robust: Any = False
-    family: Any = "gaussian"
+    rows: Points
+    y: Array  # (n, k)
+    weights: Array
+    kernel: Weighting
+    ridge: Array | None
+    plan: Plan | None
+    degree: int = field(metadata={"static": True})
+    dtype: np.dtype = field(metadata={"static": True})
+    robust: bool | str = field(metadata={"static": True})
+    family: Family | None = field(metadata={"static": True})
 
-    def __post_init__(self) -> None:
-        check_values(self.data)
-        check_robust(self.robust)
-        check_conflicts({"robust": self.robust, "family": checked_family(self.family, self.data.y)})
+    @classmethod
+    def of(
+        cls,
+        data: Data,
+        dtype: np.dtype,
+        basis: Any,
+        degree: Any,
+        kernel: Any,
+        ridge: Any,
+        plan: Any,
+        robust: Any,
+        family: Any,
+    ) -> "Call":
+        check_values(data)
+        check_robust(robust)
+        family, ridge = checked_family(family, data.y), checked_ridge(ridge)
+        check_conflicts({"robust": robust, "family": family})
+        rows, kernel = checked_terms(data.x, basis, degree, kernel, dtype, checked_plan(plan, data))
+        return cls(rows, data.y, data.weights, kernel, ridge, plan, int(degree), dtype, robust, family)
 
     @property
     def least_squares(self) -> bool:
         """If not, each response has weights of its own, and so is fitted by itself."""
-        return not self.robust and self.family == "gaussian"
+        return not self.robust and self.family is None
 
     def window(self, bandwidth: Any, span: Any, targets: int | None = None) -> Window | Neighbours:
         """From whichever of the two was given."""
-        x, y, weights, _ = self.data
+        x, y, weights = self.rows.x, self.y, self.weights
         if bandwidth is not None and span is not None:
             raise ValueError("span takes the place of bandwidth: give only one of them")
         if bandwidth is None and span is None:
@@ -63,6 +84,7 @@ class Call:
             raise ValueError(
                 "robust does not combine with PerTarget: its residuals need a bandwidth at each row"
             )
+        self._check_plan(span is not None or isinstance(bandwidth, PerTarget))
         if span is None:
             return checked_window(bandwidth, x.shape[1], y.shape[1], targets)
         share = np.float64("nan") if isinstance(span, str | bool) else numbers(span, "span")
@@ -70,85 +92,87 @@ class Call:
             raise ValueError(f"span must be a positive number, got {span!r}")
         return Neighbours.of(x, namespace(share).where(share > 0, share, np.nan), weights > 0)
 
-    def apart(self, bandwidth: Any) -> bool:
-        """Whether `run` takes the responses one by one."""
-        return isinstance(bandwidth, PerResponse) or (self.data.y.shape[1] > 1 and not self.least_squares)
+    def apart(self, per_response: bool) -> bool:
+        """Whether `run` takes the responses one by one, given whether each has its own bandwidth."""
+        return per_response or (self.y.shape[1] > 1 and not self.least_squares)
 
     def run(
-        self,
-        function: Callable[[Smoother, Any], Any],
-        bandwidth: Any,
-        window: Window | Neighbours,
-        *context: Any,
+        self, function: Callable[..., Any], per_response: bool, window: Window | Neighbours, *more: Any
     ) -> Any:
-        """`function(smoother, window)`, stacked over the responses if they are `apart`. It closes over `context`."""
-        if self.apart(bandwidth) and not self.least_squares:
-
-            def one(call: Call, j: int) -> Any:
-                own = jax.tree.map(itemgetter(j), window) if isinstance(bandwidth, PerResponse) else window
-                return call.run(function, None, own)
-
-            return self._each_response(one)
-        rows, smoother = self._prepared(bandwidth, window)
-        if self.robust:
-            with _at_once(smoother, window):
-                smoother = self._reweighted(rows, smoother, self._robustness(rows, smoother, window))
-        if self.apart(bandwidth):
-            return by_response(function, smoother, window, *context)
-        return function(smoother, window)
+        """`function(smoother, window, *more)`, stacked over the responses if they are `apart`."""
+        return unsharded(partial(Call._run, function=function, per_response=per_response), self, window, more)
 
     def select(self, scoring: Scoring, search: Search) -> Selection:
-        if self.apart(None):
-            if search.shared:
-                raise ValueError(
-                    "shared does not combine with robust or family: select for each response alone"
+        """One bandwidth, or one for each response."""
+        self._check_plan(False)
+        if search.shared and self.apart(False):
+            raise ValueError("shared does not combine with robust or family: select for each response alone")
+        with _at_once(self, scoring, search):
+            return unsharded(Call._select, self, scoring, search)
+
+    def _run(
+        self,
+        window: Window | Neighbours,
+        more: tuple[Any, ...],
+        function: Callable[..., Any],
+        per_response: bool,
+    ) -> Any:
+        if self.apart(per_response) and not self.least_squares:
+
+            def one(call: Call, j: int) -> Any:
+                return call._run(
+                    jax.tree.map(itemgetter(j), window) if per_response else window, more, function, False
                 )
-            selection = self._each_response(lambda call, _: call.select(scoring, search))
+
+            return self._each_response(one)
+        smoother = self._smoother(window)
+        if self.robust:
+            with _at_once(smoother, window):
+                smoother = self._smoother(window, self._robustness(smoother, window))
+        if per_response:
+            return by_response(lambda *own: function(*own, *more), smoother, window, more)
+        return function(smoother, window, *more)
+
+    def _select(self, scoring: Scoring, search: Search) -> Selection:
+        if self.apart(False):
+            selection = self._each_response(lambda call, _: call._select(scoring, search))
             return selection._replace(score=selection.score[:, 0])
-        rows, smoother = self._prepared(None, None)
+        smoother = self._smoother(None)
         if not self.robust:
             return select(smoother, scoring, search)
 
         def among(kept: Array) -> Selection:
-            return select(self._reweighted(rows, smoother, kept), scoring, search)
+            return select(self._smoother(None, kept), scoring, search)
 
         def weigh(selection: Selection) -> Array:
-            return self._robustness(rows, smoother, checked_window(selection.bandwidth, rows.x.shape[1], 1))
+            return self._robustness(smoother, checked_window(selection.bandwidth, self.rows.x.shape[1], 1))
 
-        with _at_once(inputs := (smoother, scoring.groups, search.bounds)):
-            return select_robustly(among, weigh, self.data.weights > 0, traced(inputs))[0]
+        return select_robustly(among, weigh, self.weights > 0, traced(self, scoring, search))[0]
 
-    def _prepared(self, bandwidth: Any, window: Window | Neighbours | None) -> tuple[Points, Smoother]:
-        if self.plan is not None and (isinstance(window, Neighbours) or not self.least_squares):
+    def _check_plan(self, by_target: bool) -> None:
+        if self.plan is not None and (by_target or not self.least_squares):
             raise ValueError(
-                "a plan's lattice holds least-squares sums at one bandwidth: leave out plan with span, robust or"
-                " family, or use lf.fit, which is fast with those on large data"
+                "a plan's lattice needs one bandwidth for all targets, and holds least-squares sums: leave out plan"
+                " with PerTarget, span, robust or family. On large data, lf.fit is fast with the last three"
             )
-        engine, guide = (
-            checked_plan(self.plan, self.data, bandwidth),
-            window if isinstance(window, Window) else None,
-        )
-        family, guard = checked_family(self.family, self.data.y), Guard(ridge=checked_ridge(self.ridge))
-        return prepared(
-            self.data, self.basis, self.degree, self.kernel, self.dtype, guide, engine, (), family, guard
-        )
 
-    def _reweighted(self, rows: Points, like: Smoother, factors: Array) -> Smoother:
-        weights, design = self.data.weights * factors, like.data
-        y, guard = without_outliers(self.data.y, weights), Guard(ridge=checked_ridge(self.ridge))
-        return prepare(rows, y, weights, design.kernel, design.degree, self.dtype, like.guide, guard=guard)
+    def _smoother(self, window: Window | Neighbours | None, factors: Array = None) -> Smoother:
+        """With any `factors` on the weights."""
+        weights = self.weights if factors is None else self.weights * factors
+        y = self.y if factors is None else without_outliers(self.y, weights)
+        guide = window if isinstance(window, Window) else None
+        settings = self.plan or EXACT, self.family, Guard(ridge=self.ridge)
+        return prepare(self.rows, y, weights, self.kernel, self.degree, self.dtype, guide, None, *settings)
 
-    def _robustness(self, rows: Points, smoother: Smoother, window: Window | Neighbours) -> Array:
-        y, present, local = self.data.y[:, 0], self.data.weights > 0, self.robust != "loess"
-        y = y.astype(self.dtype) if traced(smoother, window) else y
-        reweighted = partial(self._reweighted, rows, smoother)
+    def _robustness(self, smoother: Smoother, window: Window | Neighbours) -> Array:
+        y = self.y[:, 0].astype(self.dtype) if traced(smoother, window) else self.y[:, 0]
+        at_rows, local = window_at(window, self.rows.x, smoother.data), self.robust != "loess"
         return robustness(
-            smoother, reweighted, rows, y, present, window_at(window, rows.x, smoother.data), local
+            smoother, partial(self._smoother, window), self.rows, y, self.weights > 0, at_rows, local
         )
 
     def _each_response(self, function: Callable[["Call", int], Any]) -> Any:
-        columns = (self.data._replace(y=column[:, None]) for column in self.data.y.T)
-        results = [function(replace(self, data=data), j) for j, data in enumerate(columns)]
+        results = [function(replace(self, y=y[:, None]), j) for j, y in enumerate(self.y.T)]
         return jax.tree.map(lambda *parts: namespace(parts).stack(parts), *results)
 
 

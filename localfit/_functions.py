@@ -8,8 +8,9 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from . import _monomials as monomials
 from ._arrays import Array, detach, namespace, traced
-from ._call import Call, window_at
+from ._call import Call
 from ._inputs.alignment import check_aligned
 from ._inputs.arrays import check_values, float_type, numbers, shaped_data
 from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
@@ -19,17 +20,16 @@ from ._inputs.engine import checked_engine
 from ._inputs.kernel import KernelLike
 from ._inputs.options import check_conflicts
 from ._inputs.search import checked_scoring, checked_search
-from ._inputs.terms import Basis, check_terms, target_points
+from ._inputs.terms import Basis, target_points
 from ._limits import check_results
-from ._selection.criteria import pose, root_ratio
+from ._selection.criteria import Scoring, pose, root_ratio
 from ._selection.space import Selection
 from ._smoother.fit import fit_at
-from ._smoother.nodes import term_count
 from ._smoother.planned import Plan
 from ._smoother.resolution import came_rounded, too_coarse
 from ._smoother.smoother import Smoother, joined
-from ._smoother.span import Neighbours
-from ._smoother.target import Fit, Status
+from ._smoother.span import Neighbours, window_at
+from ._smoother.target import Fit, Points, Status
 from ._window import Window
 
 Bandwidth = ArrayLike | PerTarget | PerResponse
@@ -100,8 +100,8 @@ def smooth(
         5.500
     """
     data, dtype = shaped_data(X, y, weights), float_type(X, y, targets)
-    call = Call(data, dtype, basis, degree, kernel, ridge, plan, robust, family)
-    return _local_fit(call, X, targets, bandwidth, span, None).estimate
+    call = Call.of(data, dtype, basis, degree, kernel, ridge, plan, robust, family)
+    return _local_fit(call, data.response_shape, X, targets, basis, bandwidth, span, None).estimate
 
 
 def local_fit(
@@ -128,8 +128,8 @@ def local_fit(
         [5.5 2. ]
     """
     data, dtype = shaped_data(X, y, weights), float_type(X, y, targets)
-    call = Call(data, dtype, basis, degree, kernel, ridge, plan, robust, family)
-    return _local_fit(call, X, targets, bandwidth, span, "coefficients")
+    call = Call.of(data, dtype, basis, degree, kernel, ridge, plan, robust, family)
+    return _local_fit(call, data.response_shape, X, targets, basis, bandwidth, span, "coefficients")
 
 
 def cv_error(
@@ -172,18 +172,11 @@ def cv_error(
     data = shaped_data(X, y, weights, groups=groups)
     bandwidth = Columns.numeric(X, data.x.shape[1]).widths_in(bandwidth, "bandwidth")
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
-    call = Call(data, float_type(X, y), basis, degree, kernel, ridge, plan, robust, family)
+    call = Call.of(data, float_type(X, y), basis, degree, kernel, ridge, plan, robust, family)
     check_conflicts({"family": family != "gaussian", repr(criterion): True})
 
-    def score(smoother: Smoother, window: Window | Neighbours) -> Array:
-        problem, at_rows = pose(smoother, scoring), window_at(window, data.x, smoother.data)
-        totals = problem.totals(at_rows.take(smoother.layout.index).astype(smoother.dtype))
-        usable = at_rows.usable().all() & smoother.valid
-        if came_rounded(X):
-            usable = usable & ~too_coarse(data.x, data.x, window).any()
-        return namespace(totals, usable).where(usable, problem.criterion.score(totals), np.nan)
-
-    scores = call.run(score, bandwidth, call.window(bandwidth, span), scoring.groups)
+    window = call.window(bandwidth, span)
+    scores = call.run(_score, isinstance(bandwidth, PerResponse), window, scoring, data.x, came_rounded(X))
     return _result(scores, data.response_shape, call.dtype)
 
 
@@ -232,7 +225,7 @@ def select_bandwidth(
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
     bounds = Columns.numeric(X, data.x.shape[1]).bounds_in(bounds)
     search = checked_search(data.x.shape[1], bounds, matrix, shared, optimizer, max_steps)
-    call = Call(data, float_type(X, y), basis, degree, kernel, ridge, plan, robust, family)
+    call = Call.of(data, float_type(X, y), basis, degree, kernel, ridge, plan, robust, family)
     check_conflicts({"family": family != "gaussian", repr(criterion): True})
     selection = call.select(scoring, search)
     if came_rounded(X):
@@ -319,37 +312,58 @@ def _unless_coarse(selection: Selection, x: Array, matrix: bool) -> Selection:
     return selection._replace(bandwidth=bandwidth, score=score, converged=selection.converged & ~coarse)
 
 
-def _local_fit(call: Call, X: Any, targets: Any, bandwidth: Any, span: Any, extra: str | None) -> LocalFit:
-    data = call.data
-    columns = Columns.numeric(X, data.x.shape[1])
+def _score(
+    smoother: Smoother, window: Window | Neighbours, scoring: Scoring, x: Array, rounded: bool
+) -> Array:
+    problem, at_rows = pose(smoother, scoring), window_at(window, x, smoother.data)
+    totals = problem.totals(at_rows.take(smoother.layout.index).astype(smoother.dtype))
+    usable = at_rows.usable().all() & smoother.valid
+    if rounded:
+        usable = usable & ~too_coarse(x, x, window).any()
+    return namespace(totals, usable).where(usable, problem.criterion.score(totals), np.nan)
+
+
+def _fit(
+    smoother: Smoother, window: Window | Neighbours, points: Points, extra: str | None, rounded: Array
+) -> Fit:
+    """`rounded` is X, if that or the targets came in float32."""
+    fit = fit_at(smoother, points, window_at(window, points.x, smoother.data), extra)
+    if smoother.data.family is not None:
+        fit = fit._replace(estimate=smoother.data.family.moments(fit.estimate)[0])
+    if rounded is None:
+        return fit
+    coarse = too_coarse(rounded, points.x, window)
+    return fit._replace(status=namespace(fit, coarse).where(coarse, Status.INVALID.value, fit.status))
+
+
+def _local_fit(
+    call: Call,
+    responses: tuple[int, ...],
+    X: Any,
+    targets: Any,
+    basis: Any,
+    bandwidth: Any,
+    span: Any,
+    extra: str | None,
+) -> LocalFit:
+    rows, columns = call.rows.x, Columns.numeric(X, call.rows.x.shape[1])
     (x, shape), bandwidth = columns.targets(targets), columns.widths_in(bandwidth, "bandwidth")
-    window = call.window(bandwidth, span, len(x))
-    check_terms(call.basis, call.degree, data.x)
-    points = target_points(call.basis, x, data.x[:1])
-
-    def fit_with(smoother: Smoother, window: Window | Neighbours) -> Fit:
-        check_results(len(x), data.y.shape[1], *[term_count(smoother.data)] * bool(extra))
-        fit = fit_at(smoother, points, window_at(window, x, smoother.data), extra)
-        if smoother.data.family is not None:
-            fit = fit._replace(estimate=smoother.data.family.moments(fit.estimate)[0])
-        if not came_rounded(X, targets):
-            return fit
-        coarse = too_coarse(data.x, x, window)
-        return fit._replace(status=namespace(fit, coarse).where(coarse, Status.INVALID.value, fit.status))
-
-    fit = call.run(fit_with, bandwidth, window, points)
-    fit = joined(fit) if call.apart(bandwidth) else fit
+    window, several = call.window(bandwidth, span, len(x)), isinstance(bandwidth, PerResponse)
+    check_results(len(x), *responses, *[monomials.count(call.rows.basis.shape[1], call.degree)] * bool(extra))
+    points = target_points(basis, x, rows[:1])
+    fit = call.run(_fit, several, window, points, extra, rows if came_rounded(X, targets) else None)
+    fit = joined(fit) if call.apart(several) else fit
 
     xp, good = namespace(fit), (fit.status == Status.OK.value) | (fit.status == Status.SEPARATED.value)
     good = good.reshape(len(x), *(fit.status.shape[1:] or (1,)))
-    estimate = _result(xp.where(good, fit.estimate, xp.nan), shape + data.response_shape, call.dtype)
+    estimate = _result(xp.where(good, fit.estimate, xp.nan), shape + responses, call.dtype)
     if fit.coefficients is None:
         return LocalFit(estimate, estimate, estimate)
     coefficients = xp.where(good[:, None], fit.coefficients, xp.nan)
     return LocalFit(
         estimate,
-        _result(coefficients, (*shape, coefficients.shape[1], *data.response_shape), call.dtype),
-        jnp.asarray(fit.status.reshape(shape + (data.response_shape if fit.status.ndim > 1 else ()))),
+        _result(coefficients, (*shape, coefficients.shape[1], *responses), call.dtype),
+        jnp.asarray(fit.status.reshape(shape + (responses if fit.status.ndim > 1 else ()))),
     )
 
 

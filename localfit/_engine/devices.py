@@ -74,6 +74,17 @@ def place(mesh: Mesh | None, tree: Any, split: bool = False) -> Any:
     return jax.tree.map(placed, tree)
 
 
+def replicated(tree: Any) -> Any:
+    """With tracers that are split along a mesh's explicit axes made whole, since rows are sorted and sliced."""
+
+    def whole(leaf: Array) -> Array:
+        if not (traced(leaf) and any((sharding := jax.typeof(leaf).sharding).spec)):
+            return leaf
+        return jax.sharding.reshard(leaf, sharding.update(spec=_WHOLE))
+
+    return jax.tree.map(whole, tree)
+
+
 def over_rows(
     mesh: Mesh | None, function: Callable[[Any, Any], Any], whole: Any, rows: Any, tile: int = 1
 ) -> Any:

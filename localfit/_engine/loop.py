@@ -7,6 +7,10 @@ derivatives of any order skip what the value skipped, and recompute each item ra
 
 Operands and results are either *sliced* (one entry per item, along axis 0) or whole. A whole operand is
 read by every item, and a whole result is the sum over items.
+
+Inside a user's `shard_map`, JAX records in each type the mesh axes along which the value varies, and wants every
+loop to start from values of the type that it ends with. A body here is traced with none of those axes, and its
+results vary along all that any operand does. So no loop within it needs to know about them.
 """
 
 import operator
@@ -21,8 +25,9 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import ManualAxisType, PartitionSpec, auto_axes, get_abstract_mesh, use_abstract_mesh
 
-from .._arrays import Array
+from .._arrays import Array, traced
 
 Flags = Sequence[bool]
 
@@ -42,6 +47,45 @@ def sparse_map(function: Callable[[Any], Any], active: Array, items: Any) -> Any
 def sparse_sum(function: Callable[[Any], Any], active: Array, items: Any) -> Any:
     """Sum `function(item)` over the active items. Inactive ones must contribute nothing that matters."""
     return _over_items(function, active, items, stack=False)
+
+
+def unsharded(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, traced as if there were no mesh, whatever the arguments' types say about one.
+
+    The compiler is left to share out the work along a mesh's explicit axes, and results are whole along those.
+    """
+    leaves, tree = jax.tree.flatten(arguments)
+    tracers = {id(leaf): leaf for leaf in leaves if traced(leaf)}
+
+    def call(values: Sequence[Array]) -> Any:
+        new = dict(zip(tracers, values, strict=True))
+        return function(*jax.tree.unflatten(tree, [new.get(id(leaf), leaf) for leaf in leaves]))
+
+    def on_device(values: Sequence[Array]) -> Any:
+        if not any(map(_varying, values)):
+            return call(values)
+        results = sparse_map(call, np.ones(1, bool), [value[None] for value in values])
+        return jax.tree.map(lambda result: result[0], results)
+
+    meshes = (jax.typeof(tracer).sharding.mesh for tracer in tracers.values())
+    if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
+        return on_device([*tracers.values()])
+
+    def on_mesh(values: Sequence[Array]) -> Any:
+        with use_abstract_mesh(mesh):
+            return auto_axes(on_device, axes=mesh.explicit_axes, out_sharding=PartitionSpec())(values)
+
+    # Without `jax.set_mesh`, only a compiled call learns the mesh's devices, from its arguments.
+    return (jax.jit(on_mesh) if get_abstract_mesh().empty else on_mesh)([*tracers.values()])
+
+
+def _varying(value: Array) -> frozenset[Any]:
+    return jax.typeof(value).manual_axis_type.varying
+
+
+def _retyped(old: Any, shape: tuple[int, ...], varying: frozenset[Any] = frozenset()) -> Any:
+    sharding = old.sharding.update(spec=PartitionSpec())
+    return old.update(shape=shape, sharding=sharding, manual_axis_type=ManualAxisType(varying=varying))
 
 
 def _over_items(function: Callable[[Any], Any], active: Array, items: Any, stack: bool) -> Any:
@@ -70,13 +114,14 @@ def _bind(
     The results are linear in the last few operands, the `cotangents`, so items where those are zero are skipped.
     """
     types = [jax.typeof(operand) for operand in operands]
-    item = [t.update(shape=t.shape[1:]) if cut else t for t, cut in zip(types, sliced, strict=True)]
+    item = [_retyped(t, t.shape[cut:]) for t, cut in zip(types, sliced, strict=True)]
     closed = jax.make_jaxpr(body)(*item)
     jaxpr, count = closed.jaxpr, len(closed.consts)
+    inputs = [active, *closed.consts, *operands]
+    if axes := frozenset().union(*map(_varying, inputs)):
+        inputs = [lax.pcast(each, tuple(axes - _varying(each)), to="varying") for each in inputs]
     return _loop.bind(
-        active,
-        *closed.consts,
-        *operands,
+        *inputs,
         body=lambda *values: jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:]),
         types=tuple(closed.out_avals),
         cotangents=cotangents,
@@ -86,7 +131,8 @@ def _bind(
 
 
 def _result_types(active: Any, *_: Any, types: Sequence[Any], stacked: Flags, **__: Any) -> list[Any]:
-    return [t.update(shape=active.shape + t.shape) if s else t for t, s in zip(types, stacked, strict=True)]
+    varying = active.manual_axis_type.varying
+    return [_retyped(t, active.shape * s + t.shape, varying) for t, s in zip(types, stacked, strict=True)]
 
 
 def _run(
@@ -116,8 +162,14 @@ def _run(
             for whole, part, stack in zip(results, parts, stacked, strict=True)
         ]
 
-    zeros = [ad.zeros_like_aval(t) for t in _result_types(active, types=types, stacked=stacked)]
+    zeros = [ad.zeros_like_aval(t) for t in _result_types(jax.typeof(active), types=types, stacked=stacked)]
     return lax.while_loop(lambda state: state[0] < end, visit, (places.min(), zeros))[1]
+
+
+def _lower(context: Any, *operands: Any, **params: Any) -> Any:
+    inputs, outputs = ([_retyped(t, t.shape) for t in each] for each in (context.avals_in, context.avals_out))
+    lowered = mlir.lower_fun(_run, multiple_results=True)
+    return lowered(context.replace(avals_in=inputs, avals_out=outputs), *operands, **params)
 
 
 def _entry(array: Array, index: Array) -> Array:
@@ -168,7 +220,7 @@ def _transpose(
     known = [not flag for flag in linear]
     needed = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
     unknowns = [
-        operand.aval.update(shape=operand.aval.shape[1:]) if cut else operand.aval
+        _retyped(operand.aval, operand.aval.shape[cut:])
         for operand, cut in compress(zip(operands, sliced, strict=True), linear)
     ]
 
@@ -204,7 +256,7 @@ def _batch(
 
 _loop.def_impl(_run)
 _loop.def_abstract_eval(_result_types)
-mlir.register_lowering(_loop, mlir.lower_fun(_run, multiple_results=True))
+mlir.register_lowering(_loop, _lower)
 ad.primitive_jvps[_loop] = _jvp
 ad.primitive_transposes[_loop] = _transpose
 batching.primitive_batchers[_loop] = _batch

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array, traced
+from .._engine.devices import replicated
 from .._limits import MOST_COLUMNS, check_size
 from .alignment import check_aligned
 
@@ -24,7 +25,7 @@ class Data(NamedTuple):
 def numbers(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, with NaN for None and for masked entries."""
     if traced(value):
-        array: Array = jnp.asarray(value)
+        array: Array = replicated(jnp.asarray(value))
         if jnp.iscomplexobj(array):
             raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}")
         return array.astype(float_type(array))
@@ -95,7 +96,7 @@ def shaped_targets(targets: Any, columns: int) -> tuple[Array, tuple[int, ...]]:
 
 def group_codes(groups: Any, rows: int) -> Array:
     """Number the distinct labels from 0."""
-    labels = groups if traced(groups) else np.asarray(groups)
+    labels = replicated(groups) if traced(groups) else np.asarray(groups)
     if labels.shape != (rows,):
         raise ValueError(f"groups must have shape ({rows},) to match X, got shape {labels.shape}")
     if traced(labels):

@@ -12,7 +12,6 @@ from .._kernels import LATTICE_COLUMNS
 from .._smoother.planned import Plan
 from .._smoother.smoother import EXACT, Engine
 from .arrays import Data
-from .bandwidth import PerTarget
 
 METHODS = ("auto", "exact", "lattice")
 
@@ -46,16 +45,12 @@ def checked_mesh(devices: Any) -> Mesh | None:
     return Mesh(np.array(listed), (AXIS,))
 
 
-def checked_plan(plan: Any, data: Data, bandwidth: Any) -> Engine | Plan:
+def checked_plan(plan: Any, data: Data) -> Engine | Plan:
     """The engine of a pure function."""
     if plan is None:
         return EXACT
     if not isinstance(plan, Plan):
         raise ValueError(f"plan must be None or the result of lf.plan(X, bandwidth), got {plan!r}")
-    if isinstance(bandwidth, PerTarget):
-        raise ValueError(
-            "a plan's lattice needs one bandwidth for all targets: leave out plan with PerTarget"
-        )
     if (plan.rows, len(plan.lattice.shape)) != data.x.shape:
         raise ValueError(
             f"plan was made for X of shape {(plan.rows, len(plan.lattice.shape))}, but X has shape {data.x.shape}"

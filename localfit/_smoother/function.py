@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array
+from .._engine.loop import unsharded
 from .._window import Window
 from .resolution import came_rounded, too_coarse
 from .smoother import Smoother, by_response, in_working_units
@@ -50,8 +51,9 @@ class LocalFunction:
         dtype = jax.dtypes.canonicalize_dtype(self.smoother.dtype)
         smoother, window = jax.tree.map(partial(_cast, dtype), (self.smoother, self.window))
         working = in_working_units(replace(smoother, origin=origin, warp=warp), points)
+        options = {"per_response": self.per_response, "rounded": came_rounded(points.x, origin.x)}
         with jax.default_matmul_precision("highest"):
-            return _estimates(smoother, window, working, self.per_response, came_rounded(points.x, origin.x))
+            return unsharded(partial(_estimates, **options), smoother, window, working)
 
 
 def _cast(dtype: np.dtype, leaf: Array) -> Array:
