@@ -83,9 +83,11 @@ def _varying(value: Array) -> frozenset[Any]:
     return jax.typeof(value).manual_axis_type.varying
 
 
-def _retyped(old: Any, shape: tuple[int, ...], varying: frozenset[Any] = frozenset()) -> Any:
-    sharding = old.sharding.update(spec=PartitionSpec())
-    return old.update(shape=shape, sharding=sharding, manual_axis_type=ManualAxisType(varying=varying))
+def _retyped(old: Any, shape: tuple[int, ...], like: Any = None) -> Any:
+    """A type that is not split among devices. It varies among them only as the type `like` does."""
+    axes = ManualAxisType() if like is None else like.manual_axis_type
+    sharding = (like if axes.varying else old).sharding.update(spec=PartitionSpec())
+    return old.update(shape=shape, sharding=sharding, manual_axis_type=axes)
 
 
 def _over_items(function: Callable[[Any], Any], active: Array, items: Any, stack: bool) -> Any:
@@ -131,8 +133,7 @@ def _bind(
 
 
 def _result_types(active: Any, *_: Any, types: Sequence[Any], stacked: Flags, **__: Any) -> list[Any]:
-    varying = active.manual_axis_type.varying
-    return [_retyped(t, active.shape * s + t.shape, varying) for t, s in zip(types, stacked, strict=True)]
+    return [_retyped(t, active.shape * s + t.shape, active) for t, s in zip(types, stacked, strict=True)]
 
 
 def _run(

@@ -72,9 +72,7 @@ class Tiles:
     def _fit(self, query: Query, careful: bool) -> tuple[Fit, Array]:
         query, count = query.without_span(), len(query.live)
         design, under_trace = facing(self.design, count), staged(self.design, query)
-        whole = (
-            count if count <= 32 else bucket(count)
-        )  # Under `vmap`, each single target would else fill a tile.
+        whole = count if count <= 32 else bucket(count)  # Under `vmap`, padding would fill a tile for each.
         size, step = (whole, whole) if under_trace else _chunking(design, query.points, query.window)
         x = query.points.x
         rows = layout(x, count + size, design.tile_shape(size)[1], _guide(query.window, x))
