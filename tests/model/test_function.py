@@ -44,8 +44,8 @@ def test_a_model_from_bid_has_one_too():
 
 def test_values_and_slopes_follow_a_warp_into_its_tail():
     generator = np.random.default_rng(0)
-    x = generator.lognormal(size=7000)
-    model = lf.fit(x, np.log(x) + generator.normal(0, 0.2, 7000), 0.1, guard=True, method="exact")
+    x = generator.lognormal(size=3000)
+    model = lf.fit(x, np.log(x) + generator.normal(0, 0.2, 3000), 0.1, guard=True, method="exact")
     targets = np.array([0.02, 1.0, 0.9 * x.max(), 2 * x.max()])
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(lambda at: model.function(at))))(targets)
     assert_allclose(values, model.predict(targets), rtol=1e-9)

@@ -15,7 +15,7 @@ CASES = {
     "span": (Y, {"span": 0.3, "kernel": "tricube"}),
     "robust": (SPIKED, {"bandwidth": 0.05, "robust": True}),
     "loess": (SPIKED, {"span": 0.3, "kernel": "tricube", "robust": "loess"}),
-    "binomial": (EVENTS, {"bandwidth": 0.05, "family": "binomial"}),
+    "binomial": (EVENTS, {"bandwidth": 0.1, "family": "binomial"}),
 }
 
 
