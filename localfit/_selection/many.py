@@ -24,7 +24,8 @@ def select_many(jobs: list[tuple[Smoother, Scoring, Search]], mesh: Mesh | None)
     ]
     rows = [len(jobs[i][0].data.sources.x) for i in together]
     members = [_member(*jobs[i], size) for i, size in zip(together, common_sizes(rows), strict=True)]
-    found = map_members(_select, members, list(map(effort_for, rows)), mesh, "selecting bandwidths")
+    efforts = [effort_for(count, jobs[i][0].guarded) for i, count in zip(together, rows, strict=True)]
+    found = map_members(_select, members, efforts, mesh, "selecting bandwidths")
     done = dict(zip(together, found, strict=True))
     return [done[i] if i in done else select(*job) for i, job in enumerate(jobs)]
 

@@ -16,13 +16,22 @@ from .survey import Survey
 class Effort(NamedTuple):
     """How hard to look. Small samples have the roughest scores, and the cheapest."""
 
-    steps: tuple[int, int, int]  # of the scan along each axis, for 1, 2 and 3 columns
+    steps: tuple[
+        int, ...
+    ]  # of the scan along each axis, for 1, 2 and 3 columns; the last also counts for more
     starts: int  # the most descents
     margin: float  # by how much a start's loss may exceed the best start's
 
 
-def effort_for(rows: int) -> Effort:
+_GUARDED_STEPS = 24, 7, 4
+"""A ridge makes the score smooth. On 161 real tables, the finest scan then gained over 0.2% in four, and at most 1%."""
+
+
+def effort_for(rows: int, guarded: bool = False) -> Effort:
     """The effort for this many rows."""
+    if guarded:
+        usual = effort_for(rows)
+        return usual._replace(steps=(*map(min, usual.steps, _GUARDED_STEPS), usual.steps[-1]))
     if rows <= 200:
         return Effort((64, 14, 9), 6, 0.08)
     if rows <= 512:
@@ -36,14 +45,14 @@ def gaussian_ratio(kernel: Weighting, columns: int) -> float:
 
 
 @cache
-def _simplex(columns: int, steps: tuple[int, int, int]) -> tuple[np.ndarray, float]:
+def _simplex(columns: int, steps: tuple[int, ...]) -> tuple[np.ndarray, float]:
     """Ways to share out at most all of the smoothing among the columns, and their spacing."""
     if columns <= 3:
         count = steps[max(columns, 1) - 1]
         points = [p for p in product(range(count + 1), repeat=columns) if sum(p) <= count]
         return np.array(sorted(points, key=sum), float).reshape(len(points), columns) / count, 1 / count
     equal = np.linspace(0, 1, 6)[:, None] * np.full(columns, 1 / columns)
-    mixed = np.random.default_rng(0).dirichlet(np.full(columns + 1, 0.5), 8 * steps[2])[:, 1:]
+    mixed = np.random.default_rng(0).dirichlet(np.full(columns + 1, 0.5), 8 * steps[-1])[:, 1:]
     return np.concatenate([equal, 0.4 * np.eye(columns), mixed]), 0.15
 
 

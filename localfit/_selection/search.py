@@ -33,7 +33,7 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
 
     scales = surveyed(smoother)
     scored = smoother.layout.arrange(scales.scored)
-    problem, effort = pose(smoother, scoring, scored), effort_for(len(sources.x))
+    problem, effort = pose(smoother, scoring, scored), effort_for(len(sources.x), smoother.guarded)
     if not separate:
         return select_posed(problem, scales, search, effort)
     # One scan serves all responses, as they share its kernel weights.
