@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import Array, fetch, namespace, take, traced
+from .._arrays import Array, fetch, namespace, staged, take, traced
 from .._engine.exact import Design, Targets
 from .._families import Family
 from .._smoother.backend import Query
@@ -172,7 +172,7 @@ class Problem:
 
     def fits(self, window: Window, slack: float = 0.0) -> Fit:
         """The fits that are scored, with the careful pass if more than the share `slack` needs it."""
-        if not self.can_pad:
+        if not self.can_pad or staged(window):
             return with_care(partial(self.fit, window), slack, self, window)
         # With their variances, these are the fits that a model compiles in any case.
         return with_care(partial(self.padded().fit, padded_window(window), "variance"), slack, window)

@@ -5,7 +5,7 @@ import reference
 from surfaces import TARGETS, draw, error
 
 import localfit as lf
-from localfit._learning.crossfit import _score
+from localfit._selection.objective import Score
 
 H = np.array([0.15, 0.3])
 
@@ -84,10 +84,13 @@ def test_the_search_descends_on_a_score_that_leaves_each_fold_out_of_both_stages
         second, first = np.exp(point).reshape(2, 2) * np.ptp(x, axis=0)
         return held_out_residuals(x, y, lesson.fold, first=first, second=second, degree=2)
 
-    layers = lesson.crossfit.on_first_stage(2)
-    np.testing.assert_allclose(lesson.crossfit.trial(layers, point).residuals, residuals(point), atol=1e-8)
+    crossfit = lesson.crossfit
+    bases = crossfit.first_stage(2, lf._window.Window(np.exp(-point[2:]) / np.ptp(x, axis=0)))
+    found = crossfit.residuals(crossfit.on_bases(bases), point[:2])
+    np.testing.assert_allclose(found, residuals(point), atol=1e-8)
     slope = reference.central_difference(lambda at: np.log(np.linalg.norm(residuals(at))), point, direction)
-    assert _score(layers, point, careful=False)[0][1] @ direction == pytest.approx(slope, rel=1e-4)
+    gradient = Score(crossfit.on_first_stage(2), crossfit.width)(point[None], True)[1][0]
+    assert gradient @ direction == pytest.approx(slope, rel=1e-4)
 
 
 def test_edf_counts_what_the_first_stage_took_from_y(rule, jacobian):
