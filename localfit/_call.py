@@ -17,11 +17,11 @@ from ._inputs.arrays import Data, check_values, numbers
 from ._inputs.bandwidth import PerTarget, checked_window
 from ._inputs.design import checked_terms
 from ._inputs.engine import checked_plan
-from ._inputs.options import check_conflicts, check_robust, checked_family
+from ._inputs.options import check_robust, checked_family
 from ._inputs.terms import checked_ridge
 from ._kernels import Weighting
 from ._selection.criteria import Scoring
-from ._selection.search import select
+from ._selection.search import select, select_shared
 from ._selection.space import Search, Selection
 from ._smoother.guard import Guard
 from ._smoother.planned import Plan
@@ -62,9 +62,8 @@ class Call:
         family: Any,
     ) -> "Call":
         check_values(data)
-        check_robust(robust)
+        check_robust(robust, family, data.y)
         family, ridge = checked_family(family, data.y), checked_ridge(ridge)
-        check_conflicts({"robust": robust, "family": family})
         rows, kernel = checked_terms(data.x, basis, degree, kernel, dtype, checked_plan(plan, data))
         return cls(rows, data.y, data.weights, kernel, ridge, plan, int(degree), dtype, robust, family)
 
@@ -105,8 +104,6 @@ class Call:
     def select(self, scoring: Scoring, search: Search) -> Selection:
         """One bandwidth, or one for each response."""
         self._check_plan(False)
-        if search.shared and self.apart(False):
-            raise ValueError("shared does not combine with robust or family: select for each response alone")
         with _at_once(self, scoring, search):
             return unsharded(Call._select, self, scoring, search)
 
@@ -134,20 +131,26 @@ class Call:
         return function(smoother, window, *more)
 
     def _select(self, scoring: Scoring, search: Search) -> Selection:
-        if self.apart(False):
+        if self.least_squares:
+            return select(self._smoother(None), scoring, search)
+        if self.apart(False) and not search.shared:
             selection = self._each_response(lambda call, _: call._select(scoring, search))
             return selection._replace(score=selection.score[:, 0])
-        smoother = self._smoother(None)
+        calls = [replace(self, y=y[:, None]) for y in self.y.T]
+        smoothers = [call._smoother(None) for call in calls]
         if not self.robust:
-            return select(smoother, scoring, search)
+            return select_shared([(smoother, scoring) for smoother in smoothers], search)
 
         def among(kept: Array) -> Selection:
-            return select(self._smoother(None, kept), scoring, search)
+            return select_shared([(call._smoother(None, kept[j]), scoring) for j, call in enumerate(calls)], search)
 
         def weigh(selection: Selection) -> Array:
-            return self._robustness(smoother, checked_window(selection.bandwidth, self.rows.x.shape[1], 1))
+            window = checked_window(selection.bandwidth, self.rows.x.shape[1], 1)
+            factors = [call._robustness(each, window) for call, each in zip(calls, smoothers, strict=True)]
+            return namespace(factors).stack(factors)
 
-        return select_robustly(among, weigh, self.weights > 0, traced(self, scoring, search))[0]
+        present = namespace(self.weights).stack([self.weights > 0] * len(calls))
+        return select_robustly(among, weigh, present, traced(self, scoring, search))[0]
 
     def _check_plan(self, by_target: bool) -> None:
         if self.plan is not None and (by_target or not self.least_squares):

@@ -18,7 +18,6 @@ from ._inputs.columns import Columns
 from ._inputs.design import prepared
 from ._inputs.engine import checked_engine
 from ._inputs.kernel import KernelLike
-from ._inputs.options import check_conflicts
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis, target_points
 from ._limits import check_results
@@ -173,7 +172,6 @@ def cv_error(
     bandwidth = Columns.numeric(X, data.x.shape[1]).widths_in(bandwidth, "bandwidth")
     scoring = checked_scoring(criterion, folds, groups, len(data.x))
     call = Call.of(data, float_type(X, y), basis, degree, kernel, ridge, plan, robust, family)
-    check_conflicts({"family": family != "gaussian", repr(criterion): True})
 
     window = call.window(bandwidth, span)
     scores = call.run(_score, isinstance(bandwidth, PerResponse), window, scoring, data.x, came_rounded(X))
@@ -226,7 +224,6 @@ def select_bandwidth(
     bounds = Columns.numeric(X, data.x.shape[1]).bounds_in(bounds)
     search = checked_search(data.x.shape[1], bounds, matrix, shared, optimizer, max_steps)
     call = Call.of(data, float_type(X, y), basis, degree, kernel, ridge, plan, robust, family)
-    check_conflicts({"family": family != "gaussian", repr(criterion): True})
     selection = call.select(scoring, search)
     if came_rounded(X):
         selection = _unless_coarse(selection, data.x, search.matrix)

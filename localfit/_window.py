@@ -44,14 +44,15 @@ class Window(NamedTuple):
         """With any span turned into a bandwidth for each of these targets."""
         if self.span is None:
             return self
-        return Window(
-            self.precision / self.span.radius(x)[:, None], stretch=self.span.slopes(x) if slopes else None
-        )
+        precision = self.span.neighbours.stretched(self.precision, self.span.radius(x))
+        return Window(precision, stretch=self.span.slopes(x) if slopes else None)
 
     @property
     def typical(self) -> "Window":
         """With any span turned into its bandwidth where the rows are dense."""
-        return self if self.span is None else Window(self.precision / self.span.least)
+        if self.span is None:
+            return self
+        return Window(self.span.neighbours.stretched(self.precision, np.array([self.span.least]))[0])
 
     def usable(self) -> Array:
         """False where a traced bandwidth was not positive, or was singular."""

@@ -25,7 +25,7 @@ class Found(NamedTuple):
     """All that a fit takes from its data by searching or iterating. With it, a model is rebuilt at once."""
 
     selection: Selection | None = None
-    robustness: np.ndarray | None = None
+    robustness: np.ndarray | None = None  # (n, k), or in older files (n,)
     average: Average | None = None
 
 

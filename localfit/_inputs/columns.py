@@ -154,6 +154,8 @@ class Columns:
             return [named.get(label, rest) for label in self.labels]
         if widths is None or not (self.timed or self.categorical.any()):
             return widths
+        if not self.timed and np.shape(np.array(widths, object)) == (len(self.labels),) * 2:
+            return self._matrix_in(np.array(numbers(widths, name), float), name)
         alike = len(set(self.categorical)) == 1
         each = list(widths) if np.iterable(widths) else [widths] * (len(self.origins) if alike else 1)
         if len(each) != len(self.origins) or any(
@@ -170,6 +172,16 @@ class Columns:
             for width, levels, label in zip(each, self.levels, self.labels, strict=True)
         ]
 
+    def _matrix_in(self, matrix: np.ndarray, name: str) -> np.ndarray:
+        mixed = (matrix != 0) & ~np.eye(len(matrix), dtype=bool)
+        if (mixed | mixed.T)[self.categorical].any():
+            raise ValueError(
+                f"{name} must be 0 in the rows and columns of categories, except for λ on the diagonal: levels have"
+                f" no direction to mix with others. Got {matrix.tolist()}"
+            )
+        np.fill_diagonal(matrix, self.widths_in(matrix.diagonal().copy(), name))
+        return matrix
+
     def bounds_in(self, bounds: Any) -> Any:
         """(lower, upper) as numbers. Each may name some columns, or else a dict may give some columns a pair."""
         if isinstance(bounds, Mapping):
@@ -185,7 +197,8 @@ class Columns:
         widths = np.array(widths)
         for j, levels in enumerate(self.levels):
             if levels is not None:
-                widths[..., j] = levels.smoothing(widths[..., j])
+                with np.errstate(divide="ignore", over="ignore"):  # The zeros of a matrix stay as they are.
+                    widths[..., j] = levels.smoothing(widths[..., j])
         return widths
 
     def widths_out(self, widths: np.ndarray) -> np.ndarray:

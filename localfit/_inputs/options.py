@@ -1,15 +1,16 @@
 """The options of `fit`, and which of them go together."""
 
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import Array, traced
 from .._families import Family
-from .._selection.criteria import CRITERIA, SELECTORS
+from .._selection.criteria import SELECTORS
 from .arrays import float_type
+from .bandwidth import PerResponse
 from .sample import Sample
+from .tables import by_name
 
 
 class Options(NamedTuple):
@@ -34,7 +35,7 @@ class Options(NamedTuple):
     tolerance: Any
     devices: Any
     dtype: Any
-    partial: bool = False  # whether the bandwidth names some columns, and leaves the others to be selected
+    partial: bool = False  # whether a bandwidth or a span leaves some columns to be selected
 
     @property
     def automatic(self) -> bool:
@@ -69,13 +70,7 @@ def check_combination(options: Options, sample: Sample, learnt: bool) -> None:
         raise ValueError(
             f"bandwidth must be numeric or one of {', '.join(map(repr, names))}, got {bandwidth!r}"
         )
-    if span is not None and not (span in CRITERIA if isinstance(span, str) else _positive(span)):
-        raise ValueError(
-            f"span must be a positive number or one of {', '.join(map(repr, CRITERIA))}, got {span!r}"
-        )
-    if span is not None and not (isinstance(bandwidth, str) and bandwidth in ("auto", "cv")):
-        raise ValueError("span takes the place of bandwidth: give only one of them")
-    check_robust(options.robust)
+    check_robust(options.robust, options.family, sample.used.y)
     if not isinstance(options.guard, _BOOLEAN | None):
         raise ValueError(f"guard must be True, False or None, got {options.guard!r}")
     if sample.trials is not None and options.family != "binomial":
@@ -84,65 +79,57 @@ def check_combination(options: Options, sample: Sample, learnt: bool) -> None:
     steering = options.given("bounds", "matrix", "shared", "optimizer", "max_steps")
     for applies, allowed, reason in (
         (criterion is None, (), f"the {'bandwidth' if span is None else 'span'} was given"),
-        (span is not None, ("shared",), "a span is one number, found by a scan"),
+        (span is not None, ("shared",), "a span is found by a scan"),
         (criterion == "plugin", ("bounds",), "the plug-in bandwidth comes from a formula for each column"),
     ):
         if applies and (unused := [name for name in steering if name not in allowed]):
             raise ValueError(f"{', '.join(unused)} would have no effect: it steers a search, and {reason}")
 
-    several, likelihood = len(sample.responses) > 1, options.family != "gaussian"
+    categorical, labels = sample.columns.categorical, sample.columns.labels
+    named = np.isin(labels, list(by_name(bandwidth, labels) or ()))
     present = {
         "span": span is not None,
         "robust": options.robust,
         "guard": options.guard,
-        "a bandwidth for some columns": options.partial,
-        "family": likelihood,
-        "a column of categories": sample.columns.categorical.any(),
-        "a learnt or tuned basis": learnt,
-        "several responses": several,
-        "a span for each response": several and criterion is not None and not options.shared,
+        "family": options.family != "gaussian",
+        "shared": options.shared,
         "matrix": options.matrix,
+        "PerResponse": isinstance(span, PerResponse) or isinstance(bandwidth, PerResponse),
+        "a bandwidth for some numeric columns": (named & ~categorical).any(),
+        "a column of categories": categorical.any(),
+        "categories alone": categorical.all(),
+        "a learnt or tuned basis": learnt,
         "method='lattice'": options.method == "lattice",
-        f"{criterion!r}": True,
+        repr(criterion): True,
     }
-    check_conflicts(present)
-
-
-def check_robust(robust: Any) -> None:
-    if not (robust == "loess" if isinstance(robust, str) else isinstance(robust, _BOOLEAN)):
-        raise ValueError(f"robust must be True, False or 'loess', got {robust!r}")
-
-
-def check_conflicts(present: dict[str, Any]) -> None:
-    """Refuse any two of the features that are `present` if they do not work together."""
     for first, second, reason in _CONFLICTS:
         if present.get(first) and present.get(second):
             raise ValueError(f"{first} does not combine with {second}: {reason}")
 
 
+def check_robust(robust: Any, family: Any, y: Array) -> None:
+    if not (robust == "loess" if isinstance(robust, str) else isinstance(robust, _BOOLEAN)):
+        raise ValueError(f"robust must be True, False or 'loess', got {robust!r}")
+    if robust and family == "binomial" and not traced(y) and np.isin(y, (0, 1)).all(0).any():
+        raise ValueError(
+            "robust does not combine with outcomes that are all 0 or 1: the large residuals are the rare outcomes,"
+            " and setting them aside would drive the estimate to 0 or 1"
+        )
+
+
 _BOOLEAN = bool | np.bool_
 _ITS_OWN = "its stages are plain least-squares fits with fixed bandwidths. Pass a fixed function as the basis"
-_ONE_BY_ONE = "each has its own weights, so fit them one by one"
 _CONFLICTS = (
     *(
         (name, "a learnt or tuned basis", _ITS_OWN)
         for name in ("span", "robust", "family", "guard", "a column of categories")
     ),
-    ("robust", "family", "its weights are for residuals with a symmetric distribution"),
-    ("robust", "several responses", _ONE_BY_ONE),
-    ("family", "several responses", _ONE_BY_ONE),
-    *(("family", repr(name), "that is for least squares. Use 'cv'") for name in ("gcv", "aicc", "plugin")),
-    ("span", "a span for each response", "pass shared=True, or fit them one by one"),
-    ("span", "a column of categories", "they have no distances to find neighbours by. Use a bandwidth"),
-    ("matrix", "a bandwidth for some columns", "its entries do not belong to single columns"),
-    ("matrix", "a column of categories", "they have no directions to mix"),
-    ("'plugin'", "a column of categories", "they have no curvature. Use 'cv'"),
+    ("span", "categories alone", "they have no distances to find neighbours by. Use a bandwidth"),
+    ("shared", "PerResponse", "the responses cannot both share a window and have their own"),
+    ("matrix", "a bandwidth for some numeric columns", "its entries do not belong to single columns"),
+    ("'plugin'", "a column of categories", "its formula needs a curvature, and levels have none. Use 'cv'"),
     ("method='lattice'", "a column of categories", "they cannot be interpolated"),
 )
-
-
-def _positive(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < np.inf
 
 
 def checked_family(family: Any, y: Array) -> Family | None:

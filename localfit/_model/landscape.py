@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.bandwidth import PerResponse
 from .._inputs.columns import Columns
 from .._plots.diagnostics import Landscape, landscape_plot, profile_plot
 from .._selection.direct import Scorer, mean_log
@@ -19,18 +20,19 @@ def selection_plot(ax: Any, state: LocalState, settings: Settings, columns: Colu
     """A curve for one column or a span, a surface for two, and for more a curve per column."""
     if state.window.whitening is not None:
         raise ValueError("plot_selection() draws a bandwidth per column, and this fit has a matrix")
-    (smoother, scoring, rows), span = state.searched.validation, state.window.span
+    (smoother, scoring, rows), span = state.training.searched.validation, state.window.span
     scoring = scoring._replace(criterion=scoring.criterion.replace("plugin", "cv"))
     smoother = smoother.response(response) if state.per_response else smoother
     scorer: Any = Scorer(smoother, scoring, rows, 36_864)
     label = f"{scoring.criterion.upper().replace('CC', 'Cc')} score"
     slow, found = smoother.large or settings.family is not None, settings.selection
+    stacked = isinstance(settings.bandwidth, PerResponse)
+    widths = settings.bandwidth[response] if stacked else settings.bandwidth
 
     def score(setting: np.ndarray) -> float:
         if span is not None:
-            return np.exp(
-                mean_log(scorer(span.with_share(setting[0]).window(smoother.data.kernel, smoother.dtype)))
-            )
+            moved = span.at(np.where(columns.categorical, widths, setting[0]))
+            return np.exp(mean_log(scorer(moved.window(smoother.data.kernel, smoother.dtype))))
         return np.exp(mean_log(scorer(Window(1 / setting))))
 
     if span is None:
@@ -49,7 +51,9 @@ def selection_plot(ax: Any, state: LocalState, settings: Settings, columns: Colu
     else:
         here, widest, names = np.array([span.share]), np.array([4.0]), ["span"]
 
-    path = here[None] if found is None else found.path[response] if state.per_response else found.path
+    path = here[None] if found is None else found.path[response] if stacked else found.path
+    if span is not None:
+        path = np.array([span.share_in(each) for each in path]) if found else path
     path = np.minimum(path.reshape(len(path), -1), widest)
     grids = _grids(np.minimum(here, widest), path, widest, smoother.large, slow)
     scores = np.reshape([score(np.array(setting)) for setting in product(*grids)], list(map(len, grids)))

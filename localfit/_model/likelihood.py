@@ -42,22 +42,25 @@ class LikelihoodState(LocalState):
         return np.sqrt([weights @ squares / weights.mean() / (self._variance @ kept)])
 
     def working(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
-        """The working response of a GLM, and its weights."""
-        eta, (y, weights) = self.at_rows().estimate, self.training.data[1:3]
-        response = eta + (y - self.family.moments(eta)[0]) / self._variance[:, None]
+        """The working response of a GLM, and its weights. For a robust fit these are pseudo-values."""
+        eta, y, weights = self.at_rows().estimate, self.training.data.y, self.training.own_weights
+        pull = self.training.factors / np.mean(self.training.factors) / self._variance
+        response = eta + (y - self.family.moments(eta)[0]) * pull[:, None]
         return response, weights * self._variance, weights / self.trials if self._binary else 1.0
 
     def inferences(self, equal_variance: bool) -> list[Inference]:
-        precisions = self.trials if self._binary else self.training.data.weights
-        scale = self.sigma()[0] / np.sqrt(np.average(self._variance, weights=precisions))
+        precisions = self.trials if self._binary else self.training.own_weights
+        information = np.average(self._variance, weights=precisions) * np.mean(self.training.factors)
+        scale = self.sigma()[0] / np.sqrt(information)
         return [_Known(self._corrections[0], True, self.selected, scale=float(scale))]
 
-    def beyond_wald(self, x: np.ndarray, interval: Estimates, level: float) -> Estimates:
+    def beyond_wald(self, x: np.ndarray, interval: Estimates, level: float, j: int) -> Estimates:
         """Where the penalty alone keeps an estimate finite, its limits come from the score test instead.
 
-        They reach out from both that estimate and the least-squares one, with the latter's variance.
+        They reach out from both that estimate and the least-squares one, with the latter's variance. This
+        state's response is column `j` of the interval.
         """
-        smoother, se, status = self.training.smoother, interval.se[:, 0], interval.status[:, 0]
+        smoother, se, status = self.training.smoother, interval.se[:, j], interval.status[:, j]
         eventless = self.family.variance(self.training.data.y.mean()) == 0
         loose = (status == Status.SEPARATED) | (smoother.guarded & ((se > _LOOSEST) | eventless))
         if not loose.any():
@@ -65,15 +68,15 @@ class LikelihoodState(LocalState):
         plain = evaluate_widening(
             smoother.least_squares, self.points(x[loose], False), self.window, "variance"
         )
-        means = np.column_stack([self.family.moments(interval.estimate[loose])[0], plain.estimate])
+        means = np.column_stack([self.family.moments(interval.estimate[loose, j])[0], plain.estimate])
         means = np.clip(means, 0, 1 if self.family is Family.BINOMIAL else None)
-        critical = (interval.upper - interval.corrected)[loose, 0] / np.where(se > 0, se, np.inf)[loose]
+        critical = (interval.upper - interval.corrected)[loose, j] / np.where(se > 0, se, np.inf)[loose]
         critical = np.fmax(critical, scipy.special.ndtri((1 + level) / 2))
         dispersion = max(self.sigma()[0] ** 2, 0 if self._binary else smoother.data.scales.event)
         reach = critical**2 * dispersion * plain.variance * smoother.mean_weight
         low, high = map(self.family.link, self.family.score_limits(means, reach[:, None]))
         lower, upper = interval.lower.copy(), interval.upper.copy()
-        lower[loose, 0], upper[loose, 0] = low.min(1), high.max(1)
+        lower[loose, j], upper[loose, j] = low.min(1), high.max(1)
         return interval._replace(lower=lower, upper=upper)
 
     def cv_error(self) -> np.ndarray:

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from .._arrays import Array
 from .._families import Family
 from .._inference.limits import Inference
 from .._inference.linear import Correction, LinearSmoother
@@ -16,7 +16,7 @@ from .._inputs.arrays import Data
 from .._inputs.terms import Basis, basis_function, basis_values, function_name, target_points
 from .._selection.copies import merge_copies
 from .._selection.criteria import Scoring
-from .._selection.direct import cross_validate
+from .._selection.direct import Validation, cross_validate
 from .._selection.held_out import with_level_leverage
 from .._selection.survey import surveyed
 from .._smoother.equivalent import itself, summaries
@@ -38,14 +38,6 @@ _TIGHTER = 1.15
 there, and this brought bands on a normal design back to their level. More would only widen the limits."""
 
 
-class Validation(NamedTuple):
-    """The data as cross-validation sees it."""
-
-    smoother: Smoother  # with each set of copied rows merged into one
-    scoring: Scoring
-    rows: Points
-
-
 @dataclass(frozen=True)
 class Training:
     """The rows of positive weight, made ready, and how to score them."""
@@ -57,6 +49,8 @@ class Training:
     scoring: Scoring
     merge_copies: bool
     guard: Guard
+    prior: "Training | None" = None  # these rows before `factors` multiplied their weights
+    factors: Array = 1.0
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
@@ -80,9 +74,20 @@ class Training:
         """With each row's weight multiplied, perhaps by 0."""
         data = self.data._replace(weights=self.data.weights * factors)
         y = without_outliers(data.y, data.weights)
-        return replace(
-            self, data=data, smoother=self.prepare_like(self.rows, y, data.weights, guard=self.guard)
+        smoother = self.prepare_like(
+            self.rows, y, data.weights, family=self.smoother.data.family, guard=self.guard
         )
+        return replace(self, data=data, smoother=smoother, prior=self, factors=factors)
+
+    @property
+    def searched(self) -> "Training":
+        """The rows as a search scores them: with their own weights, but without any outliers."""
+        return self if self.prior is None else self.prior.reweighted(np.sign(self.factors))
+
+    @property
+    def own_weights(self) -> np.ndarray:
+        """Before any factors."""
+        return (self.prior or self).data.weights
 
     def robustness(self, window: Window, local: bool) -> np.ndarray:
         """The factor on each row's weight in a robust fit with this window."""
@@ -183,11 +188,6 @@ class LocalState(Trained):
     def at_rows(self, extra: str | None = None) -> Fit:
         return self._own if extra is None else self._at(self.training.rows, extra)
 
-    @property
-    def searched(self) -> Training:
-        """The rows as a search scores them."""
-        return self.training
-
     def edf(self) -> np.ndarray:
         return trace(self._own.leverage, self.training.data.weights)
 
@@ -238,7 +238,7 @@ class LocalState(Trained):
         smoother, design = self.training.smoother, self.training.smoother.data
         window = self.window_of(response)
         window = window._replace(precision=window.at(x).precision.ravel(), span=None)
-        weights = self.working()[1] if design.family else self.training.data.weights
+        weights = self.working()[1] * self.training.factors if design.family else self.training.data.weights
         weights, ridge = weights / weights.max(), None if design.textbook else design.ridge
         rows, target = Points(*design.sources[:2]), in_working_units(smoother, self.points(x, False))
         if smoother.knots is not None:

@@ -33,7 +33,8 @@ class Model(Results):
     Each plot needs matplotlib. It takes `ax`, with as many axes as it has panels, and returns its axes.
 
     Attributes:
-        bandwidth: As it was given, or as selected: shape (d,), (d, d), or a `PerResponse`. None with a span.
+        bandwidth: As it was given, or as selected: shape (d,), (d, d), or a `PerResponse`. With a span it is
+            None, or a dict of λ for the columns of categories.
         selection: The search's score, convergence and path; None if the bandwidth was given or the basis
             was learnt.
     """
@@ -128,9 +129,8 @@ class Model(Results):
 
         self._scene(response)
         with computing_on(self._device):
-            return selection_plot(
-                ax, self._local("plot_selection"), self._settings, self._sample.columns, response
-            )
+            state = self._local("plot_selection", response)
+            return selection_plot(ax, state, self._settings, self._sample.columns, response)
 
     def plot_kernel(self, target: Any, ax: Any = None, *, columns: Any = None, response: int = 0) -> Any:
         """Draw the equivalent kernel: each row's weight in the estimate at one target, over one or two columns."""
@@ -140,7 +140,7 @@ class Model(Results):
         if len(x) != 1 or not np.isfinite(x).all():
             raise ValueError(f"target must be one point with no missing value, got {target!r}")
         with computing_on(self._device):
-            weights = self._local("plot_kernel").equivalent_kernel(x, response)
+            weights = self._local("plot_kernel", response).equivalent_kernel(x, response)
         if np.isnan(weights).any():
             raise ValueError("the rows within the bandwidth of this target do not determine its estimate")
         return kernel_plot(ax, scene.x, x[0], weights, scene.columns, self._chosen(columns)[:2])
@@ -231,9 +231,10 @@ class Model(Results):
 
         return Band(limits, f"{100 * level:g}% {kind} band")
 
-    def _local(self, plot: str) -> LocalState:
-        if not isinstance(self._state, LocalState):
+    def _local(self, plot: str, response: int) -> LocalState:
+        """The state that holds this response."""
+        if not isinstance(state := self._parts[response % len(self._parts)], LocalState):
             raise ValueError(
                 f"{plot}() draws a single local fit, which a learnt basis or lf.bid does not give"
             )
-        return self._state
+        return state

@@ -23,7 +23,7 @@ from .intervals import Intervals, checked_precision, checked_request, on_scale_o
 from .learnt import Compared, LearntState
 from .likelihood import LikelihoodState
 from .local import Trained
-from .robust import RobustState
+from .separate import SeparateState
 from .state import State
 from .summary import Settings
 from .tables import counted
@@ -46,18 +46,18 @@ class Results:
     _device: jax.Device = field(default_factory=device_in_use)
 
     @property
-    def span(self) -> float | None:
-        """As it was given or selected; None for a fit with a bandwidth."""
+    def span(self) -> Any:
+        """As it was given or selected: a number, or a `PerResponse`; None for a fit with a bandwidth."""
         return self._settings.span
 
     @property
     def robustness(self) -> np.ndarray | None:
-        """For a robust fit, the factor from 0 to 1 on each input row's weight; NaN for rows not in use."""
-        if not isinstance(self._state, RobustState):
+        """For a robust fit, the factor from 0 to 1 on each input row's weight, (n,) or (n, k); NaN if unused."""
+        if not isinstance(self._origin, FitOrigin) or (found := self._origin.found.robustness) is None:
             return None
-        factors = np.full(len(self._sample.in_use), np.nan)
-        factors[self._sample.in_use] = self._state.robustness
-        return factors
+        factors = np.full(self._sample.data.y.shape, np.nan)
+        factors[self._sample.in_use] = found.reshape(self._sample.used.y.shape)
+        return factors if factors.shape[1] > 1 else factors[:, 0]
 
     @property
     def basis(self) -> Any:
@@ -82,8 +82,8 @@ class Results:
             2.000
         """
         with computing_on(self._device):
-            if isinstance(self._state, Trained):
-                self._state.training.check_basis()
+            if isinstance(part := self._parts[0], Trained):
+                part.training.check_basis()
             return self._function
 
     def encode(self, targets: Any) -> np.ndarray:
@@ -242,12 +242,14 @@ class Results:
     def r_squared(self) -> Any:
         """1 − RSS / TSS, with the rows' weights, times any robustness; with a `family`, the deviance explained."""
         used, family, y = self._sample.in_use, self._settings.family, self._sample.used.y
-        weights = self._sample.used.weights * (1 if self.robustness is None else self.robustness[used])
+        factors = np.ones_like(y) if self.robustness is None else self.robustness[used].reshape(y.shape)
+        weights = self._sample.used.weights[:, None] * factors
         fitted, mean = self._own.estimate[used], np.average(y, 0, weights)
         if family is None:
-            left, total = (weights @ ((y - each) / (np.ptp(y) or 1)) ** 2 for each in (fitted, mean))
+            losses = (((y - each) / (np.ptp(y) or 1)) ** 2 for each in (fitted, mean))
         else:
-            left, total = (weights @ family.deviance(y, each) for each in (fitted, family.link(mean)))
+            losses = (family.deviance(y, each) for each in (fitted, family.link(mean)))
+        left, total = ((weights * each).sum(0) for each in losses)
         return self._shaped(1 - np.where(np.ptp(y, axis=0) > 0, left, 0) / np.where(total > 0, total, 1), ())
 
     def _held_out(self) -> tuple[Any, Any]:
@@ -261,6 +263,11 @@ class Results:
         squares, variance = (np.average(each**2, 0, weights) for each in (y, y - np.average(y, 0, weights)))
         lost = error**2 * squares
         return 1 - lost / np.where(np.ptp(y, axis=0) > 0, variance, np.inf), size * np.sqrt(lost)
+
+    @property
+    def _parts(self) -> tuple[State, ...]:
+        """The state of each response if they were fitted one by one, or else that of them all."""
+        return self._state.parts if isinstance(self._state, SeparateState) else (self._state,)
 
     def _targets(self, targets: Any, gradient: bool) -> tuple[np.ndarray, tuple[int, ...]]:
         if traced(targets):
@@ -315,10 +322,12 @@ class Results:
     def _limits(self, x: np.ndarray, request: Request, link: bool = False, **options: Any) -> Estimates:
         with computing_on(self._device):
             interval = self._intervals.at(x, request, **options)
-            if not isinstance(self._state, LikelihoodState) or options["gradient"]:
+            if (family := self._settings.family) is None or options["gradient"]:
                 return interval
-            interval = self._state.beyond_wald(x, interval, request.level)
-        return interval if link else on_scale_of_y(interval, self._state.family, self.sigma)
+            for j, part in enumerate(self._parts):
+                assert isinstance(part, LikelihoodState)
+                interval = part.beyond_wald(x, interval, request.level, j)
+        return interval if link else on_scale_of_y(interval, family, self.sigma)
 
     def _shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
         return values.reshape(shape + self._sample.data.response_shape).astype(self._state.dtype, copy=False)[

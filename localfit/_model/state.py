@@ -49,7 +49,7 @@ class State(Protocol):
         """The cross-validated score of each response."""
 
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
-        """The y, (n, k), and the weights that `cv_error` is relative to."""
+        """The y, (n, k), and the weights, (n,) or (n, k), that `cv_error` is relative to."""
 
     def inferences(self, equal_variance: bool) -> Sequence[Limiting]:
         """One for each response."""

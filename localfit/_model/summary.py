@@ -34,13 +34,13 @@ class Settings(NamedTuple):
     basis: Basis | None
     degree: int
     kernel: Kernel
-    bandwidth: Any  # as numbers
+    bandwidth: Any  # as numbers; for a span, its setting
     criterion: str
     selection: Selection | None
     title: str | None = None  # these two tell of a procedure
     notes: tuple[tuple[str, str], ...] = ()
     smoothed: Columns | None = None  # the columns that have a bandwidth, if not all do
-    span: float | None = None
+    span: Any = None
     family: Family | None = None
 
 
@@ -93,13 +93,13 @@ def summarise(
         lines.append(
             ("family", f"{model.family.value}, {'logit' if model.family is Family.BINOMIAL else 'log'} link")
         )
-    if model.span is not None:
-        lines.append(("span", f"{model.span:.4g}"))
-    elif isinstance(model.bandwidth, PerResponse):
+    stacked, name = isinstance(model.bandwidth, PerResponse), "bandwidth" if model.span is None else "span"
+    shown = _bandwidth if model.span is None else _span
+    if stacked:
         for response, bandwidth in zip(sample.responses, model.bandwidth[:_SHOWN], strict=False):
-            lines.append((f"bandwidth ({response})", _bandwidth(bandwidth, sample.columns)))
+            lines.append((f"{name} ({response})", shown(bandwidth, sample.columns)))
     elif np.size(model.bandwidth):
-        lines.append(("bandwidth", _bandwidth(model.bandwidth, model.smoothed or sample.columns)))
+        lines.append((name, shown(model.bandwidth, model.smoothed or sample.columns)))
     if (found := model.selection) is not None:
         ending = "converged" if found.converged.all() else "NOT converged"
         ending += f" in {counted(found.steps.max(), 'step')}"
@@ -133,10 +133,17 @@ def guard_notes(smoother: Smoother, columns: Columns) -> tuple[tuple[str, str], 
     return tuple(("guard", note) for note in notes or ["on, with nothing to change in this fit"])
 
 
+def _span(setting: np.ndarray, columns: Columns) -> str:
+    setting, levels = np.resize(setting, len(columns.labels)), np.flatnonzero(columns.categorical)
+    rest = f"; {_bandwidth(setting[levels], columns.take(levels.tolist()))}" if len(levels) else ""
+    return f"{setting[columns.categorical.argmin()]:.4g}{rest}"
+
+
 def _bandwidth(bandwidth: np.ndarray, columns: Columns) -> str:
     bandwidth = np.asarray(bandwidth, float)
     if bandwidth.ndim == 2:
-        return "matrix " + " ".join(f"[{', '.join(f'{entry:.4g}' for entry in row)}]" for row in bandwidth)
+        rows = columns.with_smoothing(bandwidth)
+        return "matrix " + " ".join(f"[{', '.join(f'{entry:.4g}' for entry in row)}]" for row in rows)
     widths = columns.with_smoothing(np.resize(bandwidth, len(columns.labels)))
     return ", ".join(
         f"{label}: " + (f"{'λ = ' * bool(levels)}{width:.4g}" if origin is None else duration_text(width))

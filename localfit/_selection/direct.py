@@ -1,8 +1,9 @@
-"""Searches without a gradient: for a span, whose score is a step function, and for a likelihood on large data."""
+"""Searches without a gradient: for a span, whose score is a step function, and for large data with no single design."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -19,12 +20,23 @@ from .criteria import Scoring, criterion_of, deviances, pose, totals, without_ow
 from .held_out import with_level_leverage
 from .minimise import Box, Minimum, Pattern, minimise, pointwise
 from .parts import LEAST_SCORED, exactly, score_large
-from .space import Search, Selection, box_of
+from .space import Search, Selection, box_of, report, window_at, with_shears
 from .survey import surveyed
 from .thinned import ThinnedScan
 
 _LONGEST_STEP = 0.3
 """On the link's scale. One Newton step errs by about half its square; a lower limit refits more rows."""
+
+_LEVEL_WIDTHS = 0.15, 0.5, 30.0
+"""The least, the first and the greatest that are tried beside a span. Another level weighs 2e-10, 0.14 and 0.999."""
+
+
+class Validation(NamedTuple):
+    """The data as cross-validation sees it."""
+
+    smoother: Smoother  # with each set of copied rows merged into one
+    scoring: Scoring
+    rows: Points
 
 
 class Scorer:
@@ -59,6 +71,8 @@ class Scorer:
             fit = fit._replace(estimate=(fit.estimate - smoother.level) / smoother.spread)
             summed = totals(y, weight, without_own_rows(fit, y, weight, name, 0.999))
             return criterion.score(summed)
+        if name != "cv":
+            return criterion.score(deviances(family, y, weight, fit, criterion))
         # Leaving a row out is one Newton step. That flatters narrow windows, so long steps are taken exactly.
         (mean, variance), own = family.moments(fit.estimate), (weight * fit.leverage)[:, None]
         step = own * (y - mean) / np.maximum(1 - own * variance, 0.01)
@@ -78,64 +92,100 @@ def cross_validate(smoother: Smoother, scoring: Scoring, rows: Points, window: W
     return Scorer(smoother, scoring, rows)(window)
 
 
-def select_span(smoother: Smoother, scoring: Scoring, rows: Points, span: Span) -> Selection:
-    """Scan the spans, then look closer. The result's `bandwidth` and `path` hold spans."""
-    scorer, design = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED), smoother.data
-    fewest = (monomials.count(design.sources.basis.shape[1], design.degree) + 2) / len(span.x)
+def select_span(responses: Sequence[Validation], span: Span, given: np.ndarray) -> Selection:
+    """Scan the spans, then look closer. The result holds settings like that `given`, in which NaN is to be found.
 
-    def share(point: np.ndarray) -> float:
-        return round(np.exp(point[0]) * len(span.x)) / len(span.x)
+    The parameters are the logs of the share, and of the width of each column of categories.
+    """
+    (smoother, _, _), scorers, rows = responses[0], _scorers(responses), len(span.x)
+    design, categorical = smoother.data, span.categorical
+    fewest = (monomials.count(design.sources.basis.shape[1], design.degree) + 2) / rows
+    fixed = np.append(span.share_in(given), np.broadcast_to(given, categorical.shape)[categorical])
 
-    def window(share: float) -> Window:
-        return span.with_share(share).window(design.kernel, smoother.dtype)
+    def logs(share: float, width: float) -> np.ndarray:
+        return np.where(np.isnan(fixed), np.log([share] + [width] * categorical.sum()), 0)
 
-    def at_rows(point: np.ndarray, index: np.ndarray) -> Window:
-        return window(share(point)).at(rows.x[index])
+    def setting(point: np.ndarray) -> np.ndarray:
+        share = round(np.exp(point[0]) * rows) / rows
+        share, *widths = np.where(np.isnan(fixed), [share, *np.exp(point[1:].round(9))], fixed)
+        values = np.full(len(categorical), share)
+        values[categorical] = widths
+        return values
 
-    score, box = cache(lambda share: scorer(window(share))), Box(np.log([min(fewest, 1)]), np.log([4.0]))
+    def window(values: np.ndarray) -> Window:
+        return span.at(values).window(design.kernel, smoother.dtype)
 
-    def loss(point: np.ndarray) -> float:
-        return mean_log(score(share(point)))
+    score = cache(lambda *values: np.concatenate([scorer(window(np.array(values))) for scorer in scorers]))
+    least, first, most = _LEVEL_WIDTHS
+    box, loss = (
+        Box(logs(min(fewest, 1), least), logs(4, most)),
+        pointwise(lambda at: mean_log(score(*setting(at)))),
+    )
+    step, halvings = (0.15, 2) if rows <= 1024 else (0.7, 1)
+    shares = 4, *np.exp(np.arange(0, np.log(min(fewest, 1)) - 1e-9, -step))
+    points = np.array([logs(share, first) for share in shares])
+    radius = np.where(np.arange(len(fixed)) == 0, step / 2, 0.4)
+    search = partial(minimise, loss, box=box, pattern=Pattern(radius, halvings))
 
-    step, halvings = (0.15, 2) if len(span.x) <= 1024 else (0.7, 1)
-    points = np.array([*box.high, *np.arange(0, box.low[0] - 1e-9, -step)])[:, None]
-    search = partial(minimise, pointwise(loss), box=box, pattern=Pattern(step / 2, halvings))
+    def scan(scorer: Scorer) -> ThinnedScan:
+        def at_rows(point: np.ndarray, index: np.ndarray) -> Window:
+            return window(setting(point)).at(scorer.x[index])
+
+        return ThinnedScan(scorer.smoother, scorer.scoring, scorer.scored, at_rows, points, box)
+
     with progress("selecting a span", "trials"):
-        if not smoother.large:
-            best = search(points)
+        if smoother.large and np.isnan(fixed[0]):
+            likely = points[None, abs(points[:, 0] + 0.4 * np.log(rows)).argmin()]
+            best = _or_finer(
+                search, search(likely, pattern=Pattern(step, 0)).point[None], [*map(scan, scorers)]
+            )
         else:
-            likely = points[abs(points + 0.4 * np.log(len(span.x))).argmin(0)]
-            scan = ThinnedScan(smoother, scoring, scorer.scored, at_rows, points, box)
-            best = _or_finer(search, search(likely, pattern=Pattern(step, 0)).point, scan)
-    path = best.path[: best.steps + 1]
-    return _reported(np.array([share(point) for point in path]), [score(share(point)) for point in path])
+            best = search(points)
+    path = np.array([setting(point) for point in best.path])
+    scores = np.array([score(*values) for values in path])
+    path, typical = path if categorical.any() else path[:, 0], np.exp([*map(mean_log, scores)])
+    return Selection(path[-1], scores[-1], np.True_, best.steps, path, typical)
 
 
-def select_likelihood(smoother: Smoother, scoring: Scoring, rows: Points, search: Search) -> Selection:
-    """Each exact score would take Newton's method at every row, so the steps from the scan's best are a lattice's."""
-    scorer, scales = Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED), surveyed(smoother)
-    box, score = box_of(scales, search.bounds), cache(lambda *widths: scorer(Window(1 / np.array(widths))))
+def select_directly(responses: Sequence[Validation], search: Search) -> Selection:
+    """One bandwidth for large data, from the scores of whole fits.
 
-    def bandwidth(point: np.ndarray) -> np.ndarray:
-        return np.clip(scales.width * np.exp(point.round(9)), *search.bounds)
+    Exact scores of a likelihood would take Newton's method at every row, so these fits are a lattice's.
+    """
+    scorers, scales = _scorers(responses), surveyed(responses[0].smoother)
+    box, pattern = box_of(scales, search.bounds), Pattern(0.6, 2)
 
-    def loss(point: np.ndarray) -> float:
-        return mean_log(score(*bandwidth(point)))
+    @cache
+    def score(*point: float) -> np.ndarray:
+        return np.concatenate([scorer(window_at(np.array(point), scales.width)) for scorer in scorers])
 
+    loss = pointwise(lambda point: mean_log(score(*point.round(9))))
     with progress("selecting a bandwidth", "trials"):
-        scan = ThinnedScan.of_bandwidths(smoother, scoring, scales, box)
-        best = _or_finer(
-            partial(minimise, pointwise(loss), box=box, pattern=Pattern(0.6, 2)), scan.best(), scan
-        )
-    path = best.path[: best.steps + 1]
-    return _reported(bandwidth(path), [score(*bandwidth(point)) for point in path])
+        scans = [
+            ThinnedScan.of_bandwidths(smoother, scoring, scales._replace(scored=scorer.scored), box)
+            for (smoother, scoring, _), scorer in zip(responses, scorers, strict=True)
+        ]
+        starts = np.array([scan.best() for scan in scans])
+        best = _or_finer(partial(minimise, loss, box=box, pattern=pattern), starts, scans)
+        if search.matrix and len(best.point) > 1:
+            start, box = with_shears(best.point, box, responses[0].smoother.data.kernel.categorical)
+            best = minimise(loss, start[None], box, pattern=pattern)
+    return report(best, best.point, score(*best.point.round(9)), scales, search)
 
 
-def _or_finer(search: Callable[[np.ndarray], Minimum], start: np.ndarray, scan: ThinnedScan) -> Minimum:
-    """The search from `start`, or that from any finer point which the scan then finds."""
-    best = search(start[None])
-    finer = scan.finer(best.point)
-    return best if finer is None else min(best, search(finer[None]), key=lambda end: end.loss)
+def _or_finer(
+    search: Callable[[np.ndarray], Minimum], starts: np.ndarray, scans: list[ThinnedScan]
+) -> Minimum:
+    """The search from the best of the `starts`, or that from any finer point which a scan then finds."""
+    best = search(starts)
+    for scan in scans:
+        if (finer := scan.finer(best.point)) is not None:
+            best = min(best, search(finer[None]), key=lambda end: end.loss)
+    return best
+
+
+def _scorers(responses: Sequence[Validation]) -> list[Scorer]:
+    return [Scorer(_lenient(smoother), scoring, rows, LEAST_SCORED) for smoother, scoring, rows in responses]
 
 
 def _lenient(smoother: Smoother) -> Smoother:
@@ -153,8 +203,3 @@ def _lenient(smoother: Smoother) -> Smoother:
 def mean_log(scores: np.ndarray) -> float:
     """One number for several responses."""
     return float(np.log(scores + 1e-12).mean())
-
-
-def _reported(path: np.ndarray, scores: list[np.ndarray]) -> Selection:
-    typical = np.exp([mean_log(each) for each in scores])
-    return Selection(path[-1], scores[-1], np.True_, np.int32(len(path) - 1), path, typical)

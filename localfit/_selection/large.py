@@ -65,7 +65,7 @@ def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Select
         if (finer := scan.result().finer(best.point)) is not None:
             best, total = min((best, total), run.descend(finer, run.box), key=lambda end: end[0].loss)
         if search.matrix and len(best.point) > 1:
-            best, total = run.descend(*with_shears(best.point, run.box))
+            best, total = run.descend(*with_shears(best.point, run.box, run.kernel.categorical))
     return report(best, best.point, run.criterion.score(total()), run.scales, search)
 
 

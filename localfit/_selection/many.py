@@ -41,4 +41,5 @@ def _member(
 
 
 def _select(member: tuple[Problem, Survey, Search], effort: Effort) -> Selection:
-    return select_posed(*member, effort)
+    problem, scales, search = member
+    return select_posed([problem], scales, search, effort)

@@ -14,10 +14,13 @@ from .._engine.neighbours import kth_nearest
 from .._engine.planning import sample
 from .._progress import progress, tick
 from .._smoother.fit import fit_at
-from .._smoother.smoother import Smoother
+from .._smoother.guard import Guard
+from .._smoother.smoother import Smoother, prepare
 from .._smoother.target import Points, Status
+from .._smoother.widening import evaluate_widening
 from .._window import Window
 from .criteria import criterion_of
+from .direct import Validation, cross_validate
 from .scan import gaussian_ratio
 from .space import Search, Selection, box_of
 from .survey import surveyed
@@ -31,6 +34,9 @@ _NUDGE, _INFLATION = 0.15, 0.3
 _SMALL, _SCORED = 4096, 1536
 _FLAT = 0.5
 """log(h / width) at which a Gaussian is as good as flat."""
+
+_ROUNDS = 3
+"""Of a likelihood's selection. The first sees y itself, the second its working response, and the third moves little."""
 
 
 class _Reading(NamedTuple):
@@ -69,6 +75,33 @@ def select_plugin(smoother: Smoother, search: Search) -> Selection:
     kept = np.minimum(np.arange(search.max_steps + 1), len(path))
     scores = np.where(kept == len(path), score, np.nan)
     return Selection(bandwidths[-1], score, np.True_, np.int32(kept[-1]), bandwidths[kept], scores)
+
+
+def select_plugin_likelihood(data: Validation, search: Search, guard: Guard) -> Selection:
+    """To first order a local likelihood is the least-squares fit of its working response, which it gives itself.
+
+    So the two are found in turn, from a constant. The score is the cross-validated one.
+    """
+    (smoother, scoring, rows), design = data, data.smoother.data
+    family, y, weight = design.family, design.sources.y.astype(float), design.sources.weight
+    assert family is not None
+    eta = np.full_like(y, design.scales.overall)
+    for _ in range(_ROUNDS):
+        mean, variance = family.moments(eta)
+        variance = np.maximum(
+            variance, 1e-3 * variance.mean()
+        )  # Else one rare event would rule the selection.
+        response, settings = eta + (y - mean) / variance, (design.kernel, design.degree, smoother.dtype)
+        working = prepare(
+            rows, response, weight * variance[:, 0], *settings, None, engine=smoother.engine, guard=guard
+        )
+        selection = select_plugin(working, search)
+        window = Window(1 / selection.bandwidth)
+        eta = evaluate_widening(smoother, rows, window).estimate.astype(float)
+    score = cross_validate(smoother, scoring._replace(criterion="cv"), rows, window)
+    return selection._replace(
+        score=score, path_scores=np.where(np.isnan(selection.path_scores), np.nan, score)
+    )
 
 
 def _neighbourhood(x: np.ndarray) -> float:

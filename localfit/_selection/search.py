@@ -1,5 +1,6 @@
 """The bandwidth search: scan, descend from the best few starts, and differentiate the result implicitly."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,7 +36,7 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     scored = smoother.layout.arrange(scales.scored)
     problem, effort = pose(smoother, scoring, scored), effort_for(len(sources.x), smoother.guarded)
     if not separate:
-        return select_posed(problem, scales, search, effort)
+        return select_posed([problem], scales, search, effort)
     # One scan serves all responses, as they share its kernel weights.
     points = _scan_points(detach(problem), scales, detach(box_of(scales, search.bounds)), effort)[0]
     losses = problem.criterion.losses(
@@ -43,9 +44,19 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     )
 
     def run(part: Smoother, losses: Array) -> Selection:
-        return select_posed(pose(part, scoring, scored), scales, search, effort, losses)
+        return select_posed([pose(part, scoring, scored)], scales, search, effort, losses)
 
     return _per_response(run, smoother, detach(losses).T, search.bounds, scoring.groups)
+
+
+def select_shared(responses: Sequence[tuple[Smoother, Scoring]], search: Search) -> Selection:
+    """Search for one bandwidth for small data whose responses each have weights of their own."""
+    surveys = [surveyed(smoother) for smoother, _ in responses]
+    problems = [
+        pose(smoother, scoring, smoother.layout.arrange(scales.scored))
+        for (smoother, scoring), scales in zip(responses, surveys, strict=True)
+    ]
+    return select_posed(problems, surveys[0], search, effort_for(len(surveys[0].scored)))
 
 
 def _per_response(run: Any, smoother: Smoother, items: Any, *context: Any) -> Selection:
@@ -54,13 +65,14 @@ def _per_response(run: Any, smoother: Smoother, items: Any, *context: Any) -> Se
 
 
 def select_posed(
-    problem: Problem, scales: Survey, search: Search, effort: Effort, losses: Array | None = None
+    problems: Sequence[Problem], scales: Survey, search: Search, effort: Effort, losses: Array | None = None
 ) -> Selection:
-    """Search for the one bandwidth that suits this problem; `losses` are its scan's, if that has been made."""
-    width, kernel, box = scales.width, problem.design.kernel, box_of(scales, search.bounds)
-    score = Score([detach(problem)], width, mesh=problem.design.mesh)
-    descent = Descent(search.max_steps, search.optimizer, score.value_fn)
-    points, spacing = _scan_points(detach(problem), scales, detach(box), effort)
+    """Search for the one bandwidth that suits these problems; `losses` are the scan's, if that has been made."""
+    width, kernel, box = scales.width, problems[0].design.kernel, box_of(scales, search.bounds)
+    scores = [Score([detach(problem)], width, mesh=problem.design.mesh) for problem in problems]
+    score, value_fn = partial(_mean, scores), jax.tree_util.Partial(_mean, [each.value_fn for each in scores])
+    descent = Descent(search.max_steps, search.optimizer, value_fn)
+    points, spacing = _scan_points(detach(problems[0]), scales, detach(box), effort)
     starts = Starts(effort.starts, effort.margin, 1.5 * spacing)
     # Rows that enter a compact window make its score rough.
     pattern = None if kernel.gaussian else Pattern(spacing, 1 if kernel.continuous else 4, dense=True)
@@ -69,15 +81,24 @@ def select_posed(
             score, points, detach(box), losses=losses, starts=starts, pattern=pattern, descent=descent
         )
         if search.matrix and len(width) > 1:
-            start, box = with_shears(best.point, box)
+            start, box = with_shears(best.point, box, kernel.categorical)
             best = minimise(score, start[None], detach(box), descent=descent)
             again = minimise(score, _stretched(best.point, len(width)), detach(box), descent=descent)
             best = jax.tree.map(partial(namespace(best).where, again.loss < best.loss - 1e-6), again, best)
-    point = _implicit(problem, width, best.point, box) if traced(problem, box) else best.point
-    totals = (
-        problem.totals(window_at(point, width)) if staged(problem, point) else score.totals(point[None], 0)[0]
-    )
-    return report(best, point, problem.criterion.score(totals), scales, search)
+    point = _implicit(problems, width, best.point, box) if traced(problems, box) else best.point
+
+    def final(problem: Problem, score: Score) -> Array:
+        if staged(problem, point):
+            return problem.criterion.score(problem.totals(window_at(point, width)))
+        return problem.criterion.score(score.totals(point[None], 0)[0])
+
+    finals = list(map(final, problems, scores))
+    return report(best, point, namespace(finals).concatenate(finals), scales, search)
+
+
+def _mean(functions: Sequence[Callable[..., Any]], *arguments: Any) -> Any:
+    results = [function(*arguments) for function in functions]
+    return jax.tree.map(lambda *each: sum(each) / len(each), *results)
 
 
 def _scan_points(problem: Problem, scales: Survey, box: Box, effort: Effort) -> tuple[Array, Array]:
@@ -104,11 +125,11 @@ def _stretched(point: Array, columns: int) -> Array:
     return namespace(point).where(stretched, 3, turns * point[None])
 
 
-def _implicit(problem: Problem, width: Array, point: Array, box: Box) -> Array:
+def _implicit(problems: Sequence[Problem], width: Array, point: Array, box: Box) -> Array:
     """`point`, with the derivatives that keep it a minimum as the data or the bounds change."""
 
     def stationarity(moved: Array) -> Array:
-        gradient = jax.grad(partial(total_loss, [problem], width))(moved)
+        gradient = _mean([jax.grad(partial(total_loss, [each], width)) for each in problems], moved)
         return jnp.where(
             point <= box.low, moved - box.low, jnp.where(point >= box.high, moved - box.high, gradient)
         )

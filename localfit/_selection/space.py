@@ -91,11 +91,11 @@ def box_of(scales: Survey, bounds: Array) -> Box:
     return Box(xp.log(low / scales.width), xp.log(high / scales.width))
 
 
-def with_shears(point: Array, box: Box) -> tuple[Array, Box]:
-    """The parameters of a matrix that equals this diagonal bandwidth, and their box."""
-    xp, shears = namespace(point, box), len(point) * (len(point) - 1) // 2
-    ends = (xp.pad(end, (0, shears), constant_values=v) for end, v in zip(box, (-1e3, 1e3), strict=True))
-    return xp.pad(point, (0, shears)), Box(*ends)
+def with_shears(point: Array, box: Box, categorical: Any = False) -> tuple[Array, Box]:
+    """The parameters of a matrix that equals this diagonal bandwidth, and their box. Categories have no shears."""
+    xp, numeric = namespace(point, box), ~np.broadcast_to(categorical, len(point))
+    most = (1e3 * np.outer(numeric, numeric)[np.tril_indices(len(point), -1)]).astype(box.low.dtype)
+    return xp.pad(point, (0, len(most))), Box(xp.append(box.low, -most), xp.append(box.high, most))
 
 
 def report(best: Minimum, point: Array, score: Array, scales: Survey, search: Search) -> Selection:

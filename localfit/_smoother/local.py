@@ -112,6 +112,7 @@ def fit_gradient(
         moved = window
         if window.stretch is not None:
             shrinking = 1 - ((at.x - targets.x) * window.stretch).sum(1, keepdims=True)
+            shrinking = jnp.where(np.atleast_2d(design.kernel.categorical), 1, shrinking)
             moved = Window(window.precision * shrinking, window.whitening)
         return fit_responses(design, targets._replace(x=at.x, basis=at.basis), moved, None, careful)
 

@@ -30,6 +30,12 @@ _MANY_ROWS = 10_000
 takes minutes, while a neighbourhood of 200 rows or more is little swayed by the outliers in it.
 """
 
+_EXPLAINED = 2.5
+"""In standard deviations: a deviance residual keeps all its weight up to this, and has none at twice this.
+
+Small counts are skewed, so weights that fell from the start, as the plain biweight's do, would lower their mean.
+"""
+
 _SEARCHES = 4
 """The most that a robust fit makes. It stops sooner once the outliers stay the same."""
 
@@ -48,22 +54,38 @@ def robustness(
     The local rounds start from loess's weights. A fit that outliers still pull leaves large residuals all
     around them, which a local scale would take for noise.
 
+    A likelihood has deviance residuals, whose scale is at least the family's own.
+
     `reweighted` gives the smoother with a factor on each row's weight. Rows of no weight are not `present`.
     """
     x, xp = smoother.data.sources.x, namespace(smoother, window)
     categorical = np.broadcast_to(smoother.data.kernel.categorical, x.shape[1])
+    family, weight = smoother.data.family, smoother.data.sources.weight
+    least = None if family is None else _least_deviation(detach(y), detach(weight))
     first_local = _ROUNDS * (present.sum() <= _MANY_ROWS)
     near = Neighbourhoods.of(x, y, present) if local and not categorical.any() else None
 
     def one_round(factors: Array, step: Array) -> Array:
         nonlocal near
         current = reweighted(factors) if traced(step) or step else smoother
-        sizes = abs(y - evaluate_widening(current, rows, window).estimate[:, 0])
+        estimate = evaluate_widening(current, rows, window).estimate[:, 0]
+        if family is None:
+            sizes = abs(y - estimate)
+        else:
+            sizes = xp.sqrt(
+                xp.maximum(weight * family.deviance(y, estimate), np.finfo(weight.dtype).tiny ** 0.5)
+            )
         scale = np.median(sizes[present]) if xp is np else xp.nanmedian(xp.where(present, sizes, np.nan))
         if local and (traced(step) or step >= first_local):
             near = near or Neighbourhoods.of(with_levels_placed(x, categorical, sizes), y, present)
             scale = xp.where(step >= first_local, near.scale(sizes), scale)
-        limits = xp.maximum(6 * scale, _rounding(detach(y), factors > 0, smoother.dtype))
+        if family is None:
+            limits = xp.maximum(6 * scale, _rounding(detach(y), factors > 0, smoother.dtype))
+        else:
+            limits = _EXPLAINED * xp.maximum(
+                scale / 0.6745, least
+            )  # That is the median size of normal noise.
+            sizes = xp.maximum(sizes - limits, 0)
         ratios = xp.minimum(sizes, limits) / limits
         return xp.where(present & (ratios <= 0.999), xp.where(ratios > 0.001, (1 - ratios**2) ** 2, 1), 0)
 
@@ -73,6 +95,22 @@ def robustness(
     for step in range(rounds):
         factors = one_round(factors, step)
     return factors
+
+
+def _least_deviation(y: Array, weight: Array) -> Array:
+    """That of each row's deviance residual with no overdispersion. Among rare events the median size is far less.
+
+    It is the root of one event's size: the least step in y if that holds counts, or in y times an exposure or trials.
+    """
+    xp = namespace(y, weight)
+
+    def least_step(values: Array) -> Array:
+        ordered = xp.sort(xp.append(xp.where(weight > 0, values, 0), 0))
+        steps = xp.diff(ordered)
+        step = xp.where(steps > 100 * np.finfo(weight.dtype).eps * ordered[1:], steps, np.inf).min()
+        return xp.where(step < np.inf, step, 1)
+
+    return xp.sqrt(xp.maximum(weight * least_step(y), least_step(weight * y)))
 
 
 def _rounding(y: Array, kept: Array, dtype: np.dtype) -> Array:

@@ -1,5 +1,6 @@
 """A nearest-neighbour bandwidth, as loess defines it."""
 
+import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,9 +23,10 @@ class Neighbours(NamedTuple):
 
     rows: Array  # as `scaled`
     origin: Array  # (1, d)
-    scale: Array  # (d,) the unit of distance along each column
+    scale: Array  # (d,) the unit of distance along each column; infinite for categories
     share: Array
     count: Array  # of the rows within the radius. It is a float, so that every leaf has derivatives
+    across: Array = None  # (d,) 1/h across the levels of categories, whatever the radius; 0 for other columns
 
     @classmethod
     def of(cls, x: Array, share: Array, present: Array) -> "Neighbours":
@@ -65,7 +67,13 @@ class Neighbours(NamedTuple):
         """1/h for a radius of 1: a compact kernel ends there, and a Gaussian's standard deviation is 1 ÷ 2.5."""
         # The farthest neighbour has full weight in a uniform window, so rounding must not shut it out.
         slack = float(np.finfo(dtype).eps) ** 0.6 * (kernel.shape == "uniform")
-        return (2.5 if kernel.gaussian else 1 - slack) / self.scale
+        precision = (2.5 if kernel.gaussian else 1 - slack) / self.scale
+        return precision if self.across is None else precision + self.across
+
+    def stretched(self, precision: Array, radius: Array) -> Array:
+        """From 1/h for a radius of 1 to that for each of these radii, (m, d)."""
+        xp = namespace(self, precision, radius)
+        return xp.atleast_2d(precision) / xp.where(self.scale[None] < np.inf, radius[:, None], 1)
 
 
 def window_at(window: Window | Neighbours, targets: Array, design: Design) -> Window:
@@ -74,31 +82,36 @@ def window_at(window: Window | Neighbours, targets: Array, design: Design) -> Wi
         return window
     xp = namespace(window, targets)
     radius = window.radius(window.offsets(xp.where(xp.isfinite(targets), targets, window.origin)))
-    return Window(window.precision(design.kernel, design.sources.x.dtype)[None] / radius[:, None])
+    return Window(window.stretched(window.precision(design.kernel, design.sources.x.dtype), radius))
 
 
 @jax.tree_util.register_static
 class Span:
     """The `Neighbours` among a model's rows, with what has been worked out about them."""
 
-    def __init__(self, x: np.ndarray, share: float, like: "Span | None" = None) -> None:
-        """`like` is a span of the same rows, whose scaling is reused."""
-        self.neighbours: Neighbours = (
-            like.neighbours.with_share(share, len(x))
-            if like
-            else Neighbours.of(np.sort(x, 0) if x.shape[1] == 1 else x, share, np.ones(len(x), bool))
-        )
-        self.x, self.share, self.scale, self.count = (
-            x,
-            share,
-            self.neighbours.scale,
-            int(self.neighbours.count),
-        )
+    def __init__(self, x: np.ndarray, categorical: np.ndarray) -> None:
+        """With a share of 1. Neighbours are found by the numeric columns."""
+        near = Neighbours.of(np.sort(x, 0) if x.shape[1] == 1 else x, 1.0, np.ones(len(x), bool))
+        near = near._replace(rows=near.rows * ~categorical, scale=np.where(categorical, np.inf, near.scale))
+        self.x, self.categorical, self.scale = x, categorical, near.scale
+        self._use(near)
+
+    def _use(self, neighbours: Neighbours) -> None:
+        self.neighbours, self.share, self.count = neighbours, float(neighbours.share), int(neighbours.count)
         self._recent = list[tuple[np.ndarray, np.ndarray]]()
         self.levels = dict[Any, Any]()  # by their lattice
+        vars(self).pop("least", None)
 
-    def with_share(self, share: float) -> "Span":
-        return Span(self.x, share, self)
+    def share_in(self, setting: Any) -> float:
+        """A setting is a share, or (d,) that share in the numeric columns and a width in the others."""
+        return float(np.ravel(setting)[self.categorical.argmin() if np.ndim(setting) else 0])
+
+    def at(self, setting: Any) -> "Span":
+        """The span of the same rows with this setting."""
+        across = 1 / np.where(self.categorical, setting, np.inf) if self.categorical.any() else None
+        span = copy.copy(self)
+        span._use(self.neighbours.with_share(self.share_in(setting), len(self.x))._replace(across=across))
+        return span
 
     def window(self, kernel: Weighting, dtype: np.dtype) -> Window:
         return Window(self.neighbours.precision(kernel, dtype), span=self)

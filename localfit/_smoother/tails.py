@@ -48,7 +48,9 @@ def grown(knots: Array, u: Array, window: Window, design: Design) -> Window:
     most = _GROWTH_PER_ROW * max(_ROWS_PER_ROOT * len(design.sources.x) ** 0.5 - 1, 0)
     share = (wanted > _LEAST_GROWTH) * most / (most + xp.maximum(wanted, _LEAST_GROWTH))
     square = 1 + share * wanted
-    precision = xp.atleast_2d(window.precision) / xp.sqrt(square)
+    precision = xp.atleast_2d(window.precision) / xp.where(
+        np.atleast_2d(design.kernel.categorical), 1, xp.sqrt(square)
+    )
     return Window(precision, window.whitening, stretch=share**2 * rate * past / square)
 
 
