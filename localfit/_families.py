@@ -76,6 +76,22 @@ class Family(Enum):
         return Scales(row, event, self.constant((weights * y).sum(), weights.sum(), row * event / 2))
 
 
+def least_dispersion(y: Array, weights: Array) -> Array:
+    """Each row's weighted variance over the family's, if there is no overdispersion. It is 1 for plain counts.
+
+    It is the size of one event: the least gap in y if that holds counts, or else in y times an exposure or trials.
+    """
+    xp = namespace(y, weights)
+
+    def least_gap(values: Array) -> Array:
+        ordered = xp.sort(xp.append(xp.where(weights > 0, values, 0), 0))
+        gaps = xp.diff(ordered)
+        gap = xp.where(gaps > 100 * np.finfo(weights.dtype).eps * ordered[1:], gaps, np.inf).min()
+        return xp.where(gap < np.inf, gap, 1).astype(weights.dtype)
+
+    return xp.maximum(weights * least_gap(y), least_gap(weights * y)) * (weights > 0)
+
+
 def _least_step(sizes: Array, weights: Array) -> Array:
     """A low quantile of the sizes that are positive; infinite if none is."""
     xp = namespace(sizes, weights)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import Array, fetch, namespace, staged, take, traced
+from .._arrays import Array, detach, fetch, namespace, staged, take, traced
 from .._engine.exact import Design, Targets
-from .._families import Family
+from .._families import Family, least_dispersion
 from .._smoother.backend import Query
 from .._smoother.local import fit_targets, with_care
 from .._smoother.nodes import Spread, fit_nodes
@@ -51,6 +51,7 @@ class Criterion:
     weight: Array  # of all those rows
     norm: Array  # (k,) ‖y‖², in the design's units; for a likelihood, the deviance of a constant
     charge: Array  # on "cv", in the log score, for each degree of freedom
+    least: Array = None  # for a likelihood's "gcv" and "aicc": the rows' total `least_dispersion`
 
     def errors(self, totals: Array) -> Array:
         """Each response's sum of squared residuals, with the criterion's charge for flexibility: (…, k)."""
@@ -63,9 +64,11 @@ class Criterion:
         spare = 1 - share - (2 / self.rows if self.name == "aicc" else 0)
         total = xp.where(spare > 1e-3, total, xp.maximum(total, self.weight))
         spare = xp.maximum(spare, 1e-3)
-        if self.name == "gcv":
-            return total / spare**2
-        return total * xp.exp(xp.minimum((1 + share) / spare - 1, 60))
+        factor = spare**-2 if self.name == "gcv" else xp.exp(xp.minimum((1 + share) / spare - 1, 60))
+        if self.least is None:
+            return total * factor
+        # Rare or separated events have a deviance far below their dispersion, which would make flexibility free.
+        return total + (factor - 1) * xp.maximum(total, self.least)
 
     def score(self, totals: Array) -> Array:
         """The RSE of each response; 0 if y is 0."""
@@ -85,13 +88,15 @@ def criterion_of(smoother: Smoother, name: str, y: Array, weight: Array) -> Crit
     """The criterion over rows with these responses, in the design's units, and weights."""
     xp = namespace(smoother, y, weight)
     y = y + (smoother.level / smoother.spread).astype(smoother.dtype)[None]
+    least = None
     if (family := smoother.data.family) is None:
         squares = xp.where(weight[:, None] > 0, y, 0) ** 2
     else:
         squares = family.deviance(y, family.link(weight @ y / weight.sum())[None])
         squares = xp.maximum(squares, np.finfo(y.dtype).tiny ** 0.5)  # A constant y has none to divide by.
+        least = None if name == "cv" else least_dispersion(*detach((y[:, 0], weight))).sum()
     norm = xp.where(smoother.valid, (weight[:, None] * squares).sum(0), xp.nan)
-    return Criterion(name, (weight > 0).sum(dtype=y.dtype), weight.sum(), norm, np.zeros((), y.dtype))
+    return Criterion(name, (weight > 0).sum(dtype=y.dtype), weight.sum(), norm, np.zeros((), y.dtype), least)
 
 
 def _totals(errors: Array, leverage: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from .._arrays import Array, detach, namespace, traced
+from .._families import least_dispersion
 from .._window import Window
 from .nearby import Neighbourhoods, with_levels_placed
 from .smoother import Smoother
@@ -61,7 +62,7 @@ def robustness(
     x, xp = smoother.data.sources.x, namespace(smoother, window)
     categorical = np.broadcast_to(smoother.data.kernel.categorical, x.shape[1])
     family, weight = smoother.data.family, smoother.data.sources.weight
-    least = None if family is None else _least_deviation(detach(y), detach(weight))
+    least = None if family is None else least_dispersion(*detach((y, weight))) ** 0.5
     first_local = _ROUNDS * (present.sum() <= _MANY_ROWS)
     near = Neighbourhoods.of(x, y, present) if local and not categorical.any() else None
 
@@ -95,22 +96,6 @@ def robustness(
     for step in range(rounds):
         factors = one_round(factors, step)
     return factors
-
-
-def _least_deviation(y: Array, weight: Array) -> Array:
-    """That of each row's deviance residual with no overdispersion. Among rare events the median size is far less.
-
-    It is the root of one event's size: the least step in y if that holds counts, or in y times an exposure or trials.
-    """
-    xp = namespace(y, weight)
-
-    def least_step(values: Array) -> Array:
-        ordered = xp.sort(xp.append(xp.where(weight > 0, values, 0), 0))
-        steps = xp.diff(ordered)
-        step = xp.where(steps > 100 * np.finfo(weight.dtype).eps * ordered[1:], steps, np.inf).min()
-        return xp.where(step < np.inf, step, 1)
-
-    return xp.sqrt(xp.maximum(weight * least_step(y), least_step(weight * y)))
 
 
 def _rounding(y: Array, kept: Array, dtype: np.dtype) -> Array:
