@@ -142,7 +142,9 @@ class Call:
             return select_shared([(smoother, scoring) for smoother in smoothers], search)
 
         def among(kept: Array) -> Selection:
-            return select_shared([(call._smoother(None, kept[j]), scoring) for j, call in enumerate(calls)], search)
+            return select_shared(
+                [(call._smoother(None, kept[j]), scoring) for j, call in enumerate(calls)], search
+            )
 
         def weigh(selection: Selection) -> Array:
             window = checked_window(selection.bandwidth, self.rows.x.shape[1], 1)

@@ -83,9 +83,8 @@ def robustness(
         if family is None:
             limits = xp.maximum(6 * scale, _rounding(detach(y), factors > 0, smoother.dtype))
         else:
-            limits = _EXPLAINED * xp.maximum(
-                scale / 0.6745, least
-            )  # That is the median size of normal noise.
+            # Normal noise has a median size of 0.6745 standard deviations.
+            limits = _EXPLAINED * xp.maximum(scale / 0.6745, least)
             sizes = xp.maximum(sizes - limits, 0)
         ratios = xp.minimum(sizes, limits) / limits
         return xp.where(present & (ratios <= 0.999), xp.where(ratios > 0.001, (1 - ratios**2) ** 2, 1), 0)

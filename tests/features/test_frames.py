@@ -118,8 +118,6 @@ def test_durations_are_given_and_shown_as_durations():
     [
         (X, {"bandwidth": 0.3}, "one entry per column"),
         (X, {"bandwidth": [1, 0.9, 0.3]}, "column 'g' must be a λ from 0 to 0.666"),
-        (X, {"span": 0.5}, "does not combine"),
-        (X, {"matrix": True}, "does not combine"),
         (X, {"basis": "additive"}, "does not combine"),
         (X.assign(a="id" + X.a.astype(str)), {}, "column 'a' of X has 90 categories in 90 rows"),
         (pl.LazyFrame({"a": D.a.to_numpy()}), {}, "collect"),

@@ -153,8 +153,6 @@ def test_bad_settings_are_refused():
         (y > 2, {"family": "binomial", "trials": -1}, "trials must be finite and not negative"),
         (y > 2, {"family": "binomial", "trials": [1, 2]}, r"trials must be a number or have shape \(400,\)"),
         (y, {"family": "gamma"}, "family must be"),
-        (y, {"family": "poisson", "robust": True}, "does not combine"),
-        (y, {"family": "poisson", "bandwidth": "gcv"}, "does not combine"),
     ]:
         with pytest.raises(ValueError, match=message):
             lf.fit(x, response, **options)

@@ -75,6 +75,7 @@ def test_a_shared_window_has_the_least_mean_log_score(setting):
 def test_a_shared_robust_bandwidth_is_that_of_the_rows_that_are_kept():
     model = lf.fit(X, WILD, "cv", robust=True, shared=True)
     assert not model.robustness[WILD > COUNTS].any()
+    assert_allclose(lf.select_bandwidth(X, WILD, robust=True, shared=True).bandwidth, model.bandwidth)
 
     def score(h):
         kept = (model.robustness > 0).T
@@ -94,13 +95,19 @@ def test_a_likelihoods_criteria_charge_its_deviance_for_its_degrees_of_freedom(c
         fit = sm.GLM(y, sm.add_constant(x - target), poisson, var_weights=weights).fit(tol=1e-12)
         means.append(np.exp(fit.params[0]))
         edf += means[-1] * fit.cov_params()[0, 0]
-    share = poisson.deviance(y, np.array(means)) / poisson.deviance(y, np.full(60, y.mean()))
+    deviance, null = (poisson.deviance(y, mean) for mean in (np.array(means), np.full(60, y.mean())))
     charge = (1 - edf / 60) ** -2 if criterion == "gcv" else np.exp((60 + edf) / (58 - edf) - 1)
-    assert model.selection.score == pytest.approx(np.sqrt(share * charge), rel=1e-6)
+    expected = np.sqrt((deviance + (charge - 1) * max(deviance, 60)) / null)
+    assert model.selection.score == pytest.approx(expected, rel=1e-6)
     scores = [
         lf.cv_error(x, y, f * model.bandwidth, family="poisson", criterion=criterion) for f in (0.9, 1, 1.1)
     ]
     assert scores[1] == min(scores) == pytest.approx(model.selection.score)
+
+
+def test_gcv_does_not_interpolate_rare_events():
+    y = np.random.default_rng(1).poisson(0.1, 200)
+    assert lf.fit(X, y, "gcv", family="poisson").edf < 8
 
 
 def test_a_likelihoods_plug_in_bandwidth_is_near_the_best():
