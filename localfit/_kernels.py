@@ -82,7 +82,7 @@ class Formula:
 
     code: Any  # of its function, which a new lambda from the same line shares
     text: str
-    jaxpr: Any = field(compare=False)
+    jaxprs: dict[bool, Any] = field(compare=False)  # by whether x64 is enabled
 
 
 @jax.tree_util.register_dataclass
@@ -195,8 +195,10 @@ class Weighting:
         return jnp.where(inside, PROFILES[name](jnp.where(inside, square, 0)), 0)
 
     def _custom(self, formula: Formula, offsets: list[Array]) -> Array:
+        jaxpr = formula.jaxprs[jax.enable_x64.value and True in formula.jaxprs]
+
         def weight(u: Array) -> Array:
-            (factors,) = jax.core.eval_jaxpr(formula.jaxpr, self.constants, u)
+            (factors,) = jax.core.eval_jaxpr(jaxpr, self.constants, u)
             return jnp.where(jnp.abs(u).max() <= self.radius, factors.astype(u.dtype).prod(), 0)
 
         return jax.vmap(jax.vmap(weight, 1), 1)(jnp.stack(offsets))

@@ -44,8 +44,11 @@ def _numeric(kernel: Kernel, columns: int, dtype: np.dtype) -> Weighting:
     if not kernel.radius > 0:
         raise ValueError(f"the kernel's radius must be positive, got {kernel.radius!r}")
 
-    with blaming("kernel", shape, columns):
-        closed = jax.make_jaxpr(lambda u: jnp.asarray(shape(u)))(jax.ShapeDtypeStruct((columns,), dtype))
+    def trace(dtype: Any) -> Any:
+        with blaming("kernel", shape, columns):
+            return jax.make_jaxpr(lambda u: jnp.asarray(shape(u)))(jax.ShapeDtypeStruct((columns,), dtype))
+
+    closed = trace(dtype)
     if (result := closed.out_avals[0].shape) not in ((), (columns,)):
         raise ValueError(
             f"kernel {function_name(shape)} must return one weight, or one factor per column,"
@@ -53,8 +56,12 @@ def _numeric(kernel: Kernel, columns: int, dtype: np.dtype) -> Weighting:
         )
     _check_sign(shape, np.linspace(-1, 1, 129, dtype=dtype)[:, None] * min(kernel.radius, 4), columns)
     constants = tuple(c if traced(c) else np.array(c) for c in closed.consts)
+    jaxprs = {jax.enable_x64.value: closed.jaxpr}
+    if jax.enable_x64.value and not traced(constants):
+        with jax.enable_x64(False):  # A model is fitted with x64, but its function may be called without.
+            jaxprs[False] = trace(np.float32).jaxpr
     return Weighting(
-        Formula(getattr(shape, "__code__", type(shape)), str(closed.jaxpr), closed.jaxpr),
+        Formula(getattr(shape, "__code__", type(shape)), str(closed.jaxpr), jaxprs),
         True,
         float(kernel.radius),
         constants,

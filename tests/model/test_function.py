@@ -72,6 +72,12 @@ def test_without_x64_targets_are_centred_before_they_are_rounded(x64_off):
     assert np.isnan(jax.jit(function)(1.7e12 + 2.25))
 
 
+def test_a_kernel_that_is_a_function_follows_into_float32(x64_off):
+    rates = np.array([3.0])
+    model = lf.fit(X, Y, 0.1, kernel=lambda u: 1 / (1 + rates * u**2) ** 3)
+    assert_allclose(model.function(TARGETS[:4]), model.predict(TARGETS[:4]), atol=1e-4)
+
+
 def test_an_exported_call_needs_no_model():
     pytest.importorskip("flatbuffers")
     model = lf.fit(X, Y, 0.05)
