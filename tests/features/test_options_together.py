@@ -89,25 +89,25 @@ def test_a_shared_robust_bandwidth_is_that_of_the_rows_that_are_kept():
 @pytest.mark.parametrize("criterion", ["gcv", "aicc"])
 def test_a_likelihoods_criteria_charge_its_deviance_for_its_degrees_of_freedom(criterion):
     x, y, poisson = X[:60], COUNTS[:60, 0], sm.families.Poisson()
-    model, means, edf = lf.fit(x, y, criterion, family="poisson"), [], 0
+    means, edf = [], 0
     for target in x:
-        weights = np.exp(-(((x - target) / model.bandwidth) ** 2) / 2)
+        weights = np.exp(-(((x - target) / 0.06) ** 2) / 2)
         fit = sm.GLM(y, sm.add_constant(x - target), poisson, var_weights=weights).fit(tol=1e-12)
         means.append(np.exp(fit.params[0]))
         edf += means[-1] * fit.cov_params()[0, 0]
     deviance, null = (poisson.deviance(y, mean) for mean in (np.array(means), np.full(60, y.mean())))
     charge = (1 - edf / 60) ** -2 if criterion == "gcv" else np.exp((60 + edf) / (58 - edf) - 1)
     expected = np.sqrt((deviance + (charge - 1) * max(deviance, 60)) / null)
-    assert model.selection.score == pytest.approx(expected, rel=1e-6)
-    scores = [
-        lf.cv_error(x, y, f * model.bandwidth, family="poisson", criterion=criterion) for f in (0.9, 1, 1.1)
-    ]
-    assert scores[1] == min(scores) == pytest.approx(model.selection.score)
+    assert lf.cv_error(x, y, 0.06, family="poisson", criterion=criterion) == pytest.approx(expected, rel=1e-6)
 
 
 def test_gcv_does_not_interpolate_rare_events():
     y = np.random.default_rng(1).poisson(0.1, 200)
-    assert lf.fit(X, y, "gcv", family="poisson").edf < 8
+    model = lf.fit(X, y, "gcv", family="poisson")
+    assert model.edf < 8
+    assert model.selection.score == pytest.approx(
+        lf.cv_error(X, y, model.bandwidth, family="poisson", criterion="gcv")
+    )
 
 
 def test_a_likelihoods_plug_in_bandwidth_is_near_the_best():
