@@ -34,7 +34,8 @@ takes minutes, while a neighbourhood of 200 rows or more is little swayed by the
 _EXPLAINED = 2.5
 """In standard deviations: a deviance residual keeps all its weight up to this, and has none at twice this.
 
-Small counts are skewed, so weights that fell from the start, as the plain biweight's do, would lower their mean.
+Small counts are skewed, so weights that fell from the start, as the plain biweight's do, would lower their mean. The
+early rounds have those all the same: many outliers inflate the scale so much that this rule would not touch them.
 """
 
 _SEARCHES = 4
@@ -84,8 +85,9 @@ def robustness(
             limits = xp.maximum(6 * scale, _rounding(detach(y), factors > 0, smoother.dtype))
         else:
             # Normal noise has a median size of 0.6745 standard deviations.
-            limits = _EXPLAINED * xp.maximum(scale / 0.6745, least)
-            sizes = xp.maximum(sizes - limits, 0)
+            deviation, last = xp.maximum(scale / 0.6745, least), step >= rounds - 1 - local
+            limits = deviation * xp.where(last, _EXPLAINED, 6 * 0.6745).astype(deviation.dtype)
+            sizes = xp.maximum(sizes - last * limits, 0)
         ratios = xp.minimum(sizes, limits) / limits
         return xp.where(present & (ratios <= 0.999), xp.where(ratios > 0.001, (1 - ratios**2) ** 2, 1), 0)
 

@@ -126,6 +126,8 @@ def test_a_robust_likelihood_sets_wild_counts_aside_and_keeps_rare_ones():
     assert_allclose(model.predict(Q), clean.predict(Q), rtol=0.02)
     assert_allclose(model.interval(Q).se, clean.interval(Q).se, rtol=0.1)
     assert_allclose(lf.smooth(X, WILD[:, 0], Q, 0.04, family="poisson", robust=True), model.predict(Q))
+    crowded = lf.fit(X, COUNTS[:, 0] + 80 * (np.arange(200) % 8 == 0), 0.04, family="poisson", robust=True)
+    assert not crowded.robustness[::8].any()
     rare = np.random.default_rng(1).poisson(0.15, 200)
     for unit in 1, 1e-3:
         fits = (
