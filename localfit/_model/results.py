@@ -270,7 +270,7 @@ class Results:
         return self._state.parts if isinstance(self._state, SeparateState) else (self._state,)
 
     def _targets(self, targets: Any, gradient: bool) -> tuple[np.ndarray, tuple[int, ...]]:
-        if traced(targets):
+        if traced(list(targets.values()) if isinstance(targets, dict) else targets):
             raise ValueError(
                 "a model's methods take concrete targets. Under jit, grad or vmap, use model.function, which gives"
                 " the estimates of model.predict as a JAX function"

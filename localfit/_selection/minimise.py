@@ -6,7 +6,7 @@ objective, so a search can be interrupted and each objective shares one compiled
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
@@ -206,7 +206,11 @@ def _descend(objective: Objective, start: Array, box: Box, descent: Descent) -> 
     def going(run: _Run) -> Array:
         return ~run.best.converged & (run.best.steps < descent.max_steps)
 
-    memory = _no_memory(start) if descent.optimizer is None else descent.optimizer.init(jnp.asarray(start))
+    memory = (
+        _no_memory(len(start), start.dtype)
+        if descent.optimizer is None
+        else descent.optimizer.init(jnp.asarray(start))
+    )
     return _while(going, step, _Run(Minimum.before(start, descent.max_steps), 0 * start, start, memory)).best
 
 
@@ -218,7 +222,7 @@ def _lbfgs_step(old: _Run, new: _Run, box: Box, descent: Descent) -> _Run:
 
     # Where the loss curves downwards the memory would point uphill: forget it, and take a longer step.
     convex = (move * (new.gradient - old.gradient)).sum() > 0
-    memory = _choose(convex, old.memory, _no_memory(point))
+    memory = _choose(convex, old.memory, _no_memory(len(point), point.dtype))
     direction, memory = _lbfgs_update(_padded(new.gradient), memory, _padded(point))
     direction = xp.where(new.gradient == 0, 0, fetch(direction)[: len(point)])
     size = xp.maximum(abs(direction).max(), 1e-30)
@@ -240,9 +244,10 @@ def _padded(vector: Array) -> Array:
     return namespace(vector).concatenate([vector, np.zeros(-len(vector) % 8, vector.dtype)])
 
 
-def _no_memory(point: Array) -> Any:
+@cache
+def _no_memory(size: int, dtype: np.dtype) -> Any:
     """The initial state is all zeros, which NumPy makes without compiling anything."""
-    state = _lbfgs_init.eval_shape(_padded(np.zeros(point.shape, point.dtype)))
+    state = _lbfgs_init.eval_shape(_padded(np.zeros(size, dtype)))
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state)
 
 
