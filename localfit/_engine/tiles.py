@@ -24,7 +24,7 @@ class TileSizes(NamedTuple):
     rows: int  # in a call of the lattice
 
 
-SMALL = 1536
+SMALL = 512
 """Up to this many rows, compiling takes far longer than running."""
 
 FEW_ROWS = 6144
