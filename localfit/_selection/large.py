@@ -103,7 +103,10 @@ class _Run:
         finest = np.log(1.5 * lattice.spacing / self.width) + ratio
         box = Box(self.box.clip(finest), self.box.clip(np.maximum(finest, ratio)))
         count, halvings = (9, 1) if len(finest) == 1 else (5, 0)
-        line, score = np.linspace(box.high, box.low, count), self._score(parts)
+        line, score = (
+            np.linspace(box.high, box.low, count),
+            Score(parts, self.width, mesh=self.bulk.design.mesh, follow=False),
+        )
         loss = pointwise(lambda point: score((point[None] - ratio).astype(self.width.dtype), False)[0][0])
         return minimise(loss, line, box, pattern=Pattern(0.5, halvings)).point
 

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import Array, fetch, namespace, padded, staged, traced
+from .._arrays import Array, fetch, namespace, staged, traced
+from .._engine.chunks import chunks_of
 from .._engine.devices import place, threaded
 from .._engine.loop import sparse_map
 from .._engine.threads import in_threads
@@ -71,9 +72,15 @@ def total_loss(parts: Sequence[Part], width: Array, point: Array) -> Array:
 
 
 class Score:
-    """The objective of some parts. The careful pass is compiled only once more than the share `slack` needs it."""
+    """The objective of some parts.
 
-    def __init__(self, parts: Sequence[Part], width: Array, slack: float = 0.0, mesh: Any = None) -> None:
+    The careful pass is compiled only once more than the share `slack` of the fits need it, and the gradient only
+    if a descent is to `follow` the scan.
+    """
+
+    def __init__(
+        self, parts: Sequence[Part], width: Array, slack: float = 0.0, mesh: Any = None, follow: bool = True
+    ) -> None:
         self.value_fn = jax.tree_util.Partial(total_loss, list(parts), width)
         self.criterion, self.slack, self.columns = parts[0].criterion, slack, len(width)
         small = [part for part in parts if isinstance(part, Problem) and part.can_pad]
@@ -81,6 +88,7 @@ class Score:
             parts, width = [part.padded() for part in small], to_length(width, value=1)
         self.parts, self.width = place(mesh, (list(parts), width))
         self._careful, self._threads = [False] * len(parts), threaded(mesh)
+        self._one_program = follow and not staged(parts, width)
 
     def __call__(self, points: Array, gradient: bool) -> tuple[Array, Array]:
         if not gradient:
@@ -128,35 +136,30 @@ class Score:
 
     def _call(self, i: int, points: Array, wanted: Array, others: Array | None, careful: bool) -> _Values:
         """With the totals of the `others`, also this part's share of the gradient."""
-        size, places = len(self.criterion.norm) + 1, np.arange(points.shape[1])
-        gradient, others = (
-            np.bool_(others is not None),
-            np.zeros(size, points.dtype) if others is None else others,
-        )
+        size, count = len(self.criterion.norm) + 1, len(points)
+        gradient = np.bool_(others is not None) if self._one_program or others is not None else None
+        others = np.zeros(size, points.dtype) if others is None else others
         evaluate = partial(_evaluate, self.parts[i], self.width, others, careful=careful)
+        points, places = self._padded(points)
         if staged(points, self.parts):
-            values = evaluate(points, wanted, gradient or None)
+            values = evaluate(points, wanted, gradient)
         else:
-            if (
-                len(self.width) > self.columns
-            ):  # The shears, if there are any, follow the logs of all the columns.
-                places[self.columns :] += COLUMNS - self.columns
-                points, given = (
-                    np.zeros((len(points), COLUMNS * (1 + (len(places) > self.columns))), points.dtype),
-                    points,
-                )
-                points[:, places] = given
-            batches = zip(
-                *(a.reshape(-1, _BATCH, *a.shape[1:]) for a in padded((points, wanted), _BATCH)), strict=True
-            )
             # All are sent before any is fetched, so that the device never waits for the host.
-            values = np.concatenate(
-                [_ticked(each) for each in [evaluate(*batch, gradient) for batch in batches]]
-            )
-        values = values[: len(wanted)]
+            running = [evaluate(*batch, gradient) for batch in chunks_of((points, wanted), _BATCH)]
+            values = np.concatenate([_fetched(each) for each in running])[:count]
         return _Values(values[:, :size], values[:, size + places], values[:, -1])
 
+    def _padded(self, points: Array) -> tuple[Array, np.ndarray]:
+        """With the parameters of any padded columns, which come before the shears; and where the others went."""
+        places = np.arange(points.shape[1])
+        if len(self.width) == self.columns:
+            return points, places
+        places[self.columns :] += COLUMNS - self.columns
+        result = np.zeros((len(points), COLUMNS * (1 + (len(places) > self.columns))), points.dtype)
+        result[:, places] = points
+        return result, places
 
-def _ticked(values: Array) -> np.ndarray:
+
+def _fetched(values: Array) -> np.ndarray:
     tick()
     return fetch(values)

@@ -162,7 +162,7 @@ def lattice_scorer(
         return None
     criterion = criterion_of(smoother, scoring.criterion, design.observed[rows], design.sources.weight[rows])
     part = on_lattice(bulk.spread(lattice), bulk, design.sources.weight, rows, criterion)
-    score = Score([part], np.ones(bulk.x.shape[1], smoother.dtype), mesh=design.mesh)
+    score = Score([part], np.ones(bulk.x.shape[1], smoother.dtype), mesh=design.mesh, follow=False)
     return lambda window: criterion.score(
         score.totals(-np.log(window.precision[None], dtype=smoother.dtype))[0]
     )

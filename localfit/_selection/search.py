@@ -40,7 +40,7 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     # One scan serves all responses, as they share its kernel weights.
     points = _scan_points(detach(problem), scales, detach(box_of(scales, search.bounds)), effort)[0]
     losses = problem.criterion.losses(
-        Score([detach(problem)], scales.width, mesh=problem.design.mesh).totals(points)
+        Score([detach(problem)], scales.width, mesh=problem.design.mesh, follow=False).totals(points)
     )
 
     def run(part: Smoother, losses: Array) -> Selection:
