@@ -15,7 +15,7 @@ from localfit._inputs.terms import basis_values
 from localfit._kernels import Weighting
 from localfit._paper import TABLE_1, draw, surface
 from localfit._smoother.smoother import Points, prepare
-from localfit._smoother.widening import evaluate_widening
+from localfit._smoother.widening import fit_widening
 from localfit._window import Window
 
 SECTION_5 = {
@@ -36,7 +36,7 @@ def best_fit(x, y, values):
     smoother = prepare(points, y[:, None], np.ones(len(y)), Weighting("gaussian"), 1, np.dtype(float), None)
 
     def error(logs):
-        return rse(evaluate_widening(smoother, points, Window(np.exp(-logs))).estimate[:, 0], x)
+        return rse(fit_widening(smoother, points, Window(np.exp(-logs))).estimate[:, 0], x)
 
     start = np.array(
         min(product(np.log([0.03, 0.1, 0.3, 1.0]), repeat=2), key=lambda logs: error(np.array(logs)))

@@ -18,10 +18,10 @@ from sklearn.model_selection import ParameterGrid
 
 import localfit as lf
 from localfit import _bid, _paper
-from localfit._engine.devices import computing_on, device_of
 from localfit._inputs.sample import read_sample
 from localfit._sparse.partial import PartialFit
 from localfit._sparse.structure import Structure
+from localfit._sums.devices import computing_on, device_of
 
 from .sparse_cases import CASES, DEVELOPED, LINEAR, Case
 from .timing import in_new_process, warm

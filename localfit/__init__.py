@@ -1,7 +1,9 @@
 """Multivariate local regression with general basis functions, on JAX."""
 
 from . import theory
+from ._backends.plan import Plan
 from ._bid import bid
+from ._estimator.target import Status
 from ._fit import fit
 from ._fit_many import fit_many
 from ._functions import LocalFit, cv_error, local_fit, plan, rse, select_bandwidth, smooth
@@ -16,8 +18,6 @@ from ._model.sparse import SparseModel
 from ._rodeo import Rodeo, rodeo
 from ._saving.models import load
 from ._selection.space import Selection
-from ._smoother.planned import Plan
-from ._smoother.target import Status
 
 __all__ = [
     "Batch",

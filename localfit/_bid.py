@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ._archive.record import BidOrigin
-from ._engine.devices import computing_on, device_of
+from ._estimator.target import Points
 from ._inputs.arrays import float_type
 from ._inputs.many_columns import read_many_columns
 from ._inputs.sample import Sample
@@ -13,13 +12,14 @@ from ._kernels import Kernel, Weighting
 from ._limits import MOST_TERMS
 from ._model.sparse import Scaling, SparseModel, SparseState
 from ._model.summary import Settings, listed
+from ._saving.record import BidOrigin
 from ._selection.copies import merge_copies
 from ._smoother.guard import TEXTBOOK, Guard
 from ._smoother.smoother import Engine, Smoother, prepare
-from ._smoother.target import Points
 from ._sparse.partial import PartialFit, Rows
 from ._sparse.roles import Evidence, RoleSearch, standardised
 from ._sparse.structure import Structure
+from ._sums.devices import computing_on, device_of
 
 
 def bid(X: Any, y: Any, *, weights: Any = None, missing: str = "raise") -> SparseModel:

@@ -11,7 +11,9 @@ import jax
 import numpy as np
 
 from ._arrays import Array, namespace, traced
-from ._engine.loop import unsharded
+from ._backends.plan import Plan
+from ._estimator.span import Neighbours, window_at
+from ._estimator.target import Points
 from ._families import Family
 from ._inputs.arrays import Data, check_values, numbers
 from ._inputs.bandwidth import PerTarget, checked_window
@@ -24,11 +26,9 @@ from ._selection.criteria import Scoring
 from ._selection.search import select, select_shared
 from ._selection.space import Search, Selection
 from ._smoother.guard import Guard
-from ._smoother.planned import Plan
 from ._smoother.robust import robustness, select_robustly, without_outliers
 from ._smoother.smoother import EXACT, Smoother, by_response, prepare
-from ._smoother.span import Neighbours, window_at
-from ._smoother.target import Points
+from ._sums.loop import unsharded
 from ._window import Window
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import optax
 
 from ._arrays import staged
-from ._engine.devices import computing_on, device_of
 from ._inputs.engine import checked_mesh
 from ._inputs.kernel import KernelLike
 from ._inputs.options import Options
@@ -14,6 +13,7 @@ from ._inputs.tables import by_name
 from ._inputs.terms import Basis
 from ._job import Job
 from ._model.model import Model
+from ._sums.devices import computing_on, device_of
 
 
 def fit(

@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from ._archive.record import Found
-from ._engine.devices import computing_on, device_of
 from ._fit import checked_job, fit
 from ._inputs.alignment import check_aligned
 from ._inputs.engine import checked_mesh
 from ._job import Job
 from ._learning.learn import is_learnt
 from ._model.batch import Batch, BatchWarning, Failure
+from ._saving.record import Found
 from ._selection.many import select_many
+from ._sums.devices import computing_on, device_of
 
 
 def fit_many(

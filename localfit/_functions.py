@@ -10,7 +10,10 @@ from jax.typing import ArrayLike
 
 from . import _monomials as monomials
 from ._arrays import Array, detach, namespace, traced
+from ._backends.plan import Plan
 from ._call import Call
+from ._estimator.span import Neighbours, window_at
+from ._estimator.target import Fit, Points, Status
 from ._inputs.alignment import check_aligned
 from ._inputs.arrays import check_values, float_type, numbers, shaped_data
 from ._inputs.bandwidth import PerResponse, PerTarget, checked_window
@@ -21,14 +24,11 @@ from ._inputs.kernel import KernelLike
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.terms import Basis, target_points
 from ._limits import check_results
-from ._selection.criteria import Scoring, pose, root_ratio
+from ._selection.criteria import Scoring, root_ratio, scoring_problem
 from ._selection.space import Selection
 from ._smoother.fit import fit_at
-from ._smoother.planned import Plan
 from ._smoother.resolution import came_rounded, too_coarse
 from ._smoother.smoother import Smoother, joined
-from ._smoother.span import Neighbours, window_at
-from ._smoother.target import Fit, Points, Status
 from ._window import Window
 
 Bandwidth = ArrayLike | PerTarget | PerResponse
@@ -267,8 +267,8 @@ def plan(
     window = checked_window(np.asarray(bandwidth), data.x.shape[1], 1)
     check_values(data)
     smoother = prepared(data, None, degree, kernel, np.dtype(float), window, engine)[1]
-    lattice = smoother.bulk.lattice(window, smoother.bulk.density(window))
-    if smoother.bulk.cost(lattice) == np.inf:
+    lattice = smoother.dataset.lattice(window, smoother.dataset.density(window))
+    if smoother.dataset.cost(lattice) == np.inf:
         raise ValueError(
             f"a lattice of shape {lattice.shape} would not fit in memory: raise tolerance or bandwidth"
         )
@@ -312,7 +312,7 @@ def _unless_coarse(selection: Selection, x: Array, matrix: bool) -> Selection:
 def _score(
     smoother: Smoother, window: Window | Neighbours, scoring: Scoring, x: Array, rounded: bool
 ) -> Array:
-    problem, at_rows = pose(smoother, scoring), window_at(window, x, smoother.data)
+    problem, at_rows = scoring_problem(smoother, scoring), window_at(window, x, smoother.data)
     totals = problem.totals(at_rows.take(smoother.layout.index).astype(smoother.dtype))
     usable = at_rows.usable().all() & smoother.valid
     if rounded:

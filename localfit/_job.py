@@ -9,8 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ._archive.record import FitOrigin, Found
-from ._engine import planning
+from ._estimator.span import Span
 from ._inputs.arrays import Data
 from ._inputs.bandwidth import PerResponse, checked_span, checked_window
 from ._inputs.categories import OnNumbers
@@ -22,25 +21,26 @@ from ._inputs.options import Options, check_combination, checked_family, working
 from ._inputs.sample import Sample
 from ._inputs.search import checked_scoring, checked_search
 from ._inputs.tables import by_name
+from ._learning.folds import FoldedData
 from ._learning.learn import Procedure, check_options, is_learnt, procedure
-from ._learning.lesson import Lesson
-from ._model.learnt import LearntState, lesson_of
+from ._model.learnt import LearntState, folded_data
 from ._model.likelihood import LikelihoodState
 from ._model.local import LocalState, Training
 from ._model.model import Model
 from ._model.robust import RobustState
 from ._model.separate import SeparateState
 from ._model.summary import Settings, guard_notes, listed
+from ._saving.record import FitOrigin, Found
 from ._selection.criteria import SELECTORS
 from ._selection.direct import select_directly, select_span
 from ._selection.plugin import select_plugin_likelihood
+from ._selection.scales import column_scales
 from ._selection.search import select, select_shared
 from ._selection.space import Search, Selection
-from ._selection.survey import survey
 from ._smoother.guard import RIDGE, TEXTBOOK, Guard
 from ._smoother.robust import select_robustly
-from ._smoother.span import Span
 from ._smoother.tails import tail_knots
+from ._sums import planning
 from ._warp import Warp
 from ._window import Window
 
@@ -121,7 +121,7 @@ class Job:
 
     def find(self) -> Found:
         if _is_learnt(self.options):
-            return Found(average=self._procedure(self.lesson))
+            return Found(average=self._procedure(self.folded))
         if self.options.shared or len(self.trainings) == 1:
             return self._find(self.trainings, _of_response(self.widths, 0))
         each = [
@@ -201,8 +201,8 @@ class Job:
         return RobustState(*common, options.robust != "loess") if options.robust else LocalState(*common)
 
     @cached_property
-    def lesson(self) -> Lesson:
-        return lesson_of(self.training, self.options.folds, self.options.groups)
+    def folded(self) -> FoldedData:
+        return folded_data(self.training, self.options.folds, self.options.groups)
 
     @cached_property
     def _procedure(self) -> Procedure:
@@ -278,7 +278,7 @@ def _guard(sample: Sample, options: Options) -> Guard:
     # A span's windows follow the density already.
     evened = ~sample.columns.categorical & (options.span is None)
     x = planning.sample(sample.used.x, _SHAPING_ROWS)
-    warp = Warp.evening(x[survey(x, np.ones(len(x))).scored], evened)
+    warp = Warp.evening(x[column_scales(x, np.ones(len(x))).scored], evened)
     return Guard(warp, RIDGE, centred=True, knots=tail_knots(sample.used.x, warp))
 
 

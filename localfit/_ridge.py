@@ -98,7 +98,7 @@ class Ridge(NamedTuple):
         products = monomials.evaluate(fractions * (self.deviation * unit) ** 2, degree)
         return self.strength * products.at[0].set(0)
 
-    def localiser(self, centre: Array, unit: Array, degree: int) -> Array:
+    def to_local_terms(self, centre: Array, unit: Array, degree: int) -> Array:
         """The matrix that rewrites a global polynomial in (Φ − centre) · unit."""
         scales = monomials.evaluate(1 / (self.deviation * unit), degree)
         return monomials.shift((centre - self.mean) * unit, degree) * scales[None]

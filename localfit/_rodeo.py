@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ._engine.devices import computing_on, device_of
-from ._engine.planning import sample as spread_sample
 from ._inputs.many_columns import read_many_columns
 from ._inputs.terms import check_terms
 from ._model.results import WindowWarning
 from ._model.tables import counted
 from ._selection.copies import merge_copies
-from ._selection.survey import survey
+from ._selection.scales import column_scales
 from ._sparse import greedy
 from ._sparse.roles import RoleSearch, standardised
+from ._sums.devices import computing_on, device_of
+from ._sums.planning import sample as spread_sample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,14 +117,14 @@ def rodeo(
             f"lf.rodeo needs over twice as many rows as columns, got {len(x)} and {x.shape[1]}. Try lf.bid"
         )
     (y, level, spread), weights = standardised(y[kept, 0]), weights / weights.mean()
-    centre, width, known = np.median(x, axis=0), survey(x, weights).width, np.isfinite(at).all(1)
+    centre, width, known = np.median(x, axis=0), column_scales(x, weights).width, np.isfinite(at).all(1)
     x, at = (x - centre) / width, (np.where(known[:, None], at, centre) - centre) / width
     at[:, np.ptp(x, axis=0) == 0] = 0
     start = start or (2 if shared else 1.4) / np.log(np.log(len(x)))
 
     with computing_on(device_of(X, y)):
         sigma = spread * _noise(x, y, weights) if sigma is None else sigma
-        data = greedy.Data.of(x, y, weights, max(sigma / spread, 1e-6))
+        data = greedy.PaddedRows.of(x, y, weights, max(sigma / spread, 1e-6))
         some = at if len(at) else x[:1]
         if shared:
             steps = greedy.pooled(data, len(x), start, factor)

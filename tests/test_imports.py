@@ -27,12 +27,15 @@ def imports():
 
 def test_no_module_imports_from_a_row_above_its_own():
     table = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-    rows = {part: i for i, row in enumerate(table) for part in re.findall(r"`(\w+)/?`", row)} | {
-        "__init__": -1
-    }
+    rows = {part.strip("/"): i for i, row in enumerate(table) for part in re.findall(r"`([\w/]+)`", row)}
+
+    def row_of(module):
+        parts = module.split(".")[1:]
+        return (rows | {"__init__": -1})["/".join(parts) if "/".join(parts) in rows else parts[0]]
+
     edges = [(module, other) for module, others in imports() for other in others]
     assert len(edges) > 300
-    assert [edge for edge in edges if rows[edge[0].split(".")[1]] > rows[edge[1].split(".")[1]]] == []
+    assert [edge for edge in edges if row_of(edge[0]) > row_of(edge[1])] == []
 
 
 def test_there_is_no_cycle():

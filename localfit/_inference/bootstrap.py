@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from .._estimator.target import Points
 from .._smoother.fit import fit_at
-from .._smoother.target import Points
 from .._window import Window
 from .cells import pool
 from .linear import Correction

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._smoother.target import Points
+from .._estimator.target import Points
 
 _ENOUGH = 4096
 """Up to this many rows are left as they are, and more are cut into at least about this many cells."""

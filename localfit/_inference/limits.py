@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 
 from .. import _monomials as monomials
+from .._estimator.target import Points, Status
 from .._smoother.fit import fit_at
 from .._smoother.smoother import Smoother
-from .._smoother.target import Points, Status
 from .bootstrap import Replica, student_value
 from .linear import Correction
 from .noise import Level, Noise, estimate_noise

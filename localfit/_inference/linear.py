@@ -10,10 +10,10 @@ import numpy as np
 import scipy
 
 from .. import _monomials as monomials
+from .._estimator.target import Points
 from .._limits import MOST_TERMS
 from .._smoother.guard import Guard
 from .._smoother.smoother import Smoother
-from .._smoother.target import Points
 from .._warp import Warp
 from .._window import Window
 

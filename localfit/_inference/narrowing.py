@@ -6,9 +6,9 @@ the other rows want. The corrected fit is then biased too, just where its standa
 
 import numpy as np
 
-from .._engine.planning import sample
+from .._estimator.target import Status
 from .._smoother.fit import fit_at
-from .._smoother.target import Status
+from .._sums.planning import sample
 from .._window import Window
 from .linear import LinearSmoother
 

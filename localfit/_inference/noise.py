@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._estimator.target import Fit, Points
 from .._kernels import LATTICE_COLUMNS
 from .._smoother.fit import fit_at
 from .._smoother.smoother import Smoother
-from .._smoother.target import Fit, Points
 from .._window import Window
 from .cells import Cells, pool, spread
 from .linear import Correction, Prepare, TooFew

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._estimator.target import Fit, Points, Status
 from .._smoother.fit import fit_at
 from .._smoother.smoother import Smoother
-from .._smoother.target import Fit, Points, Status
 from .._smoother.widening import widened
 from .._window import Window
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array, traced
-from .._engine.devices import replicated
 from .._limits import MOST_COLUMNS, check_size
+from .._sums.devices import replicated
 from .alignment import check_aligned
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array
+from .._backends.plan import Plan
+from .._estimator.target import Points
 from .._families import Family
 from .._kernels import Weighting
 from .._smoother.guard import TEXTBOOK, Guard
-from .._smoother.planned import Plan
 from .._smoother.smoother import Engine, Smoother, prepare
-from .._smoother.target import Points
 from .._window import Window
 from .arrays import Data
 from .kernel import checked_kernel

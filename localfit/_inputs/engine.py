@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from .._engine.devices import AXIS
+from .._backends.plan import Plan
 from .._kernels import LATTICE_COLUMNS
-from .._smoother.planned import Plan
 from .._smoother.smoother import EXACT, Engine
+from .._sums.devices import AXIS
 from .arrays import Data
 
 METHODS = ("auto", "exact", "lattice")

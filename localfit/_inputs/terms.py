@@ -16,9 +16,9 @@ from jax.tree_util import Partial
 
 from .. import _monomials as monomials
 from .._arrays import Array, column_range, fetch, finite_rows, namespace, traced
-from .._engine.tiles import bucket
+from .._estimator.target import Points
 from .._limits import MOST_DEGREE, MOST_TERMS, check_size
-from .._smoother.target import Points
+from .._sums.tiles import bucket
 from .arrays import float_type, numbers
 
 Basis: TypeAlias = Callable[[Array], Array]

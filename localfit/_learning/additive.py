@@ -9,11 +9,11 @@ import numpy as np
 from jax.tree_util import Partial
 
 from .._arrays import Array
+from .._estimator.target import Points
 from .._inputs.terms import target_points
-from .._smoother.target import Points
 from .backfit import Backfit, Backfitter, Curves
 from .crossfit import WIDEST
-from .lesson import Lesson
+from .folds import FoldedData
 from .stage import Candidate, Change, Stage
 
 
@@ -30,8 +30,8 @@ class Additive:
     joined: bool
 
     @classmethod
-    def of(cls, lesson: Lesson, joined: bool = False) -> "Additive":
-        backfitter = Backfitter(lesson)
+    def of(cls, folded: FoldedData, joined: bool = False) -> "Additive":
+        backfitter = Backfitter(folded)
         return cls(backfitter, backfitter.fit(), joined)
 
     @property
@@ -50,11 +50,11 @@ class Additive:
         if slopes:
             return target_points(self, x, x[:1], slopes)
         return Points(
-            x, self.values(x, self._backfitter.stencils if x is self._backfitter.lesson.x else None)
+            x, self.values(x, self._backfitter.stencils if x is self._backfitter.folded.x else None)
         )
 
-    def refit(self, lesson: Lesson) -> "Additive":
-        return Additive.of(lesson, self.joined)
+    def refit(self, folded: FoldedData) -> "Additive":
+        return Additive.of(folded, self.joined)
 
     def change(self, noise: np.ndarray) -> Change:
         curves, parameters = self._fit.about, self._fit.parameters(noise)
@@ -73,9 +73,9 @@ class Additive:
     @cached_property
     def by_fold(self) -> np.ndarray:
         """The basis at the rows as learnt without each fold, (folds, n, q)."""
-        lesson = self._backfitter.lesson
-        bases = (replace(self, _fit=self._backfitter.again(self._fit, ~held)) for held in lesson.held_out())
-        return np.stack([basis.points(lesson.x).basis for basis in bases])
+        folded = self._backfitter.folded
+        bases = (replace(self, _fit=self._backfitter.again(self._fit, ~held)) for held in folded.held_out())
+        return np.stack([basis.points(folded.x).basis for basis in bases])
 
 
 def _joined(curves: Curves, level: Array, spread: Array, x: Array, stencils: Any = None) -> Array:
@@ -86,23 +86,23 @@ def _separate(curves: Curves, level: Array, spread: Array, x: Array, stencils: A
     return spread * curves.atoms(x, stencils)[:, len(curves.grids) :]
 
 
-def tuned(lesson: Lesson, basis: Additive | None = None, name: str = "additive") -> Candidate:
+def tuned(folded: FoldedData, basis: Additive | None = None, name: str = "additive") -> Candidate:
     """The local fit on this basis, by default on the curves."""
-    basis, columns = basis or Additive.of(lesson), lesson.x.shape[1]
-    if not lesson.small:
+    basis, columns = basis or Additive.of(folded), folded.x.shape[1]
+    if not folded.small:
         # The curves' few degrees of freedom leak too little to matter beside this many rows.
-        return Candidate(name, Stage(lesson, basis, lesson.select(basis.points(lesson.x).basis, 1)), columns)
-    crossfit, folds = lesson.crossfit, lesson.crossfit.on_bases(basis.by_fold)
+        return Candidate(name, Stage(folded, basis, folded.select(basis.points(folded.x).basis, 1)), columns)
+    crossfit, folds = folded.crossfit, folded.crossfit.on_bases(basis.by_fold)
     point = crossfit.tune(folds, np.full(columns, -1.3 if columns < 3 else -0.8)).point
     return Candidate(
-        name, Stage(lesson, basis, crossfit.bandwidth(point)), columns, crossfit.residuals(folds, point)
+        name, Stage(folded, basis, crossfit.bandwidth(point)), columns, crossfit.residuals(folds, point)
     )
 
 
-def unsmoothed(lesson: Lesson, basis: Additive, name: str) -> Candidate:
+def unsmoothed(folded: FoldedData, basis: Additive, name: str) -> Candidate:
     """The global fit on this basis."""
-    stage = Stage(lesson, basis, lesson.widest)
-    if not lesson.small:
+    stage = Stage(folded, basis, folded.widest)
+    if not folded.small:
         return Candidate(name, stage, 0)
-    folds = lesson.crossfit.on_bases(basis.by_fold)
-    return Candidate(name, stage, 0, lesson.crossfit.residuals(folds, np.full(len(stage.bandwidth), WIDEST)))
+    folds = folded.crossfit.on_bases(basis.by_fold)
+    return Candidate(name, stage, 0, folded.crossfit.residuals(folds, np.full(len(stage.bandwidth), WIDEST)))

@@ -6,49 +6,49 @@ import numpy as np
 
 from . import additive, polynomials, prefit
 from .average import Average
-from .lesson import Lesson
+from .folds import FoldedData
 from .stage import Candidate
 
 _CHARGE = 3.0
 """In units of σ², for each parameter that was tuned on the very rows that score it."""
 
 
-def average(lesson: Lesson) -> Average:
+def average(folded: FoldedData) -> Average:
     """The candidates with their weights."""
-    found = candidates(lesson)
+    found = candidates(folded)
     return Average(tuple(found), stack(found))
 
 
-def candidates(lesson: Lesson) -> list[Candidate]:
+def candidates(folded: FoldedData) -> list[Candidate]:
     """The fits that are worth comparing, with their held-out residuals."""
-    plain, learnt = _polynomials(lesson), _on_curves(lesson)
+    plain, learnt = _polynomials(folded), _on_curves(folded)
     first = min(plain[1:], key=lambda each: each.error)
     if _within_reach(first, min(each.error for each in plain + learnt)):
         learnt.append(prefit.on_top_of(first).scored())
     return plain + learnt
 
 
-def _polynomials(lesson: Lesson) -> list[Candidate]:
-    found = [polynomials.straight(lesson), polynomials.linear(lesson)]
-    if (quadratic := polynomials.affords_quadratic(lesson)) or polynomials.affords_matrix(lesson):
-        found.append(polynomials.refined(found[1].stage, 1 + quadratic, polynomials.affords_matrix(lesson)))
+def _polynomials(folded: FoldedData) -> list[Candidate]:
+    found = [polynomials.straight(folded), polynomials.linear(folded)]
+    if (quadratic := polynomials.affords_quadratic(folded)) or polynomials.affords_matrix(folded):
+        found.append(polynomials.refined(found[1].stage, 1 + quadratic, polynomials.affords_matrix(folded)))
     return [each.scored() for each in found]
 
 
-def _on_curves(lesson: Lesson) -> list[Candidate]:
-    curves = additive.Additive.of(lesson, joined=True)
+def _on_curves(folded: FoldedData) -> list[Candidate]:
+    curves = additive.Additive.of(folded, joined=True)
     found = (
-        additive.unsmoothed(lesson, curves, "additive, global"),
-        additive.tuned(lesson, curves, "additive, local"),
+        additive.unsmoothed(folded, curves, "additive, global"),
+        additive.tuned(folded, curves, "additive, local"),
     )
     return [each.scored() for each in found]
 
 
 def _within_reach(polynomial: Candidate, best: float) -> bool:
     """Whether a second stage could make this fit the best. It saves less than σ² for every third degree of freedom."""
-    lesson = polynomial.stage.lesson
-    freedom = polynomial.stage.at(lesson.x).leverage @ lesson.weights / lesson.weights.max()
-    return polynomial.error <= best * (1 + freedom / 3 / len(lesson.y))
+    folded = polynomial.stage.folded
+    freedom = polynomial.stage.at(folded.x).leverage @ folded.weights / folded.weights.max()
+    return polynomial.error <= best * (1 + freedom / 3 / len(folded.y))
 
 
 def stack(found: list[Candidate]) -> np.ndarray:
@@ -56,7 +56,7 @@ def stack(found: list[Candidate]) -> np.ndarray:
 
     There are so few candidates that every subset can be solved exactly.
     """
-    counted = found[0].stage.lesson.counted
+    counted = found[0].stage.folded.counted
     residuals = np.stack([each.scored().residuals for each in found], axis=1) * np.sqrt(counted)[:, None]
     residuals /= abs(residuals).max() or 1
     gram = residuals.T @ residuals

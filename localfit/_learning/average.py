@@ -7,9 +7,9 @@ import numpy as np
 from jax.tree_util import Partial
 
 from .._arrays import Array
+from .._estimator.target import Fit
 from .._smoother.function import Function
-from .._smoother.target import Fit
-from .lesson import Lesson
+from .folds import FoldedData
 from .stage import Candidate, Change, Response, Stage
 
 
@@ -20,8 +20,8 @@ class Average(NamedTuple):
     weights: np.ndarray
 
     @property
-    def lesson(self) -> Lesson:
-        return self.candidates[0].stage.lesson
+    def folded(self) -> FoldedData:
+        return self.candidates[0].stage.folded
 
     def members(self) -> Iterator[tuple[float, Stage]]:
         """The fits that have weight."""
@@ -54,10 +54,10 @@ class Average(NamedTuple):
         """The estimates, as a JAX value."""
         return Partial(_weighted_sum, [(weight, stage.surface) for weight, stage in self.members()])
 
-    def refit(self, lesson: Lesson) -> "Average":
+    def refit(self, folded: FoldedData) -> "Average":
         """The same members with the same weights and bandwidths, on other rows."""
         kept = [each for each, weight in zip(self.candidates, self.weights, strict=True) if weight > 0]
-        members = tuple(Candidate(each.name, each.stage.refit(lesson), each.tuned) for each in kept)
+        members = tuple(Candidate(each.name, each.stage.refit(folded), each.tuned) for each in kept)
         return Average(members, self.weights[self.weights > 0])
 
     def respond(self, noise: np.ndarray) -> Response:

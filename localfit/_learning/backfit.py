@@ -16,7 +16,7 @@ import scipy
 
 from .._arrays import Array, namespace
 from .curves import Grid, grid, ladder, node_count, smoothers
-from .lesson import Lesson
+from .folds import FoldedData
 from .products import choose, inverse, least_squares
 
 _CHARGE = 2.5
@@ -99,24 +99,24 @@ class Backfit(NamedTuple):
 
 
 class Backfitter:
-    """What backfitting needs of a lesson, whichever of its rows are left out. Isolated rows always are."""
+    """What backfitting needs of the data, whichever of its rows are left out. Isolated rows always are."""
 
-    def __init__(self, lesson: Lesson) -> None:
-        x, y = (array[lesson.scales.scored] for array in (lesson.x, lesson.y))
-        self.lesson, self.level, self.spread = lesson, float(np.median(y)), float(np.ptp(y)) or 1.0
-        self.y, size = (lesson.y - self.level) / self.spread, node_count(len(x))
+    def __init__(self, folded: FoldedData) -> None:
+        x, y = (array[folded.scales.scored] for array in (folded.x, folded.y))
+        self.folded, self.level, self.spread = folded, float(np.median(y)), float(np.ptp(y)) or 1.0
+        self.y, size = (folded.y - self.level) / self.spread, node_count(len(x))
         grids = tuple(grid(column, size) for column in x.T)
         values, pairs = np.zeros((len(grids), size)), np.zeros((0, 2), int)
-        self.start = Curves(grids, np.median(x, axis=0), lesson.scales.width, values, pairs, np.zeros(1))
-        self.stencils = self.start.stencils(lesson.x)
-        self.shares = [nodes.shares(column) for nodes, column in zip(grids, lesson.x.T, strict=True)]
+        self.start = Curves(grids, np.median(x, axis=0), folded.scales.width, values, pairs, np.zeros(1))
+        self.stencils = self.start.stencils(folded.x)
+        self.shares = [nodes.shares(column) for nodes, column in zip(grids, folded.x.T, strict=True)]
         self.ladders = [ladder(nodes.nodes, size) for nodes in grids]
 
     def fit(self) -> Backfit:
         """Learn the curves; then choose products, and learn the curves again."""
-        weights = self.lesson.counted
+        weights = self.folded.counted
         fit = self._step(self.start, weights, np.zeros(len(self.stencils)), sweeps=3)
-        pairs = choose(fit.curves.atoms(self.lesson.x, self.stencils), self.y, weights, fit.freedom)
+        pairs = choose(fit.curves.atoms(self.folded.x, self.stencils), self.y, weights, fit.freedom)
         if len(pairs) == 0:
             return fit
         return self._step(
@@ -125,11 +125,11 @@ class Backfitter:
 
     def again(self, fit: Backfit, kept: np.ndarray) -> Backfit:
         """The same products and multipliers, with curves and their smoothing from the rows that are `kept`."""
-        return self._step(fit.curves, self.lesson.counted * kept, fit.freedom, sweeps=1)
+        return self._step(fit.curves, self.folded.counted * kept, fit.freedom, sweeps=1)
 
     def _balanced(self, curves: Curves, weights: np.ndarray) -> Curves:
         """With the best coefficients for these curves. A linearised step misses them if a factor changes much."""
-        atoms = curves.atoms(self.lesson.x, self.stencils)
+        atoms = curves.atoms(self.folded.x, self.stencils)
         rest = self.y - atoms[:, len(curves.grids) :].sum(1)
         return replace(curves, coefficients=least_squares(curves.products(atoms), rest, weights))
 
@@ -138,7 +138,7 @@ class Backfitter:
 
         A curve is the local fit to its own values plus the binned residuals, so binning adds no bias to it.
         """
-        atoms, (columns, size) = about.atoms(self.lesson.x, self.stencils), about.values.shape
+        atoms, (columns, size) = about.atoms(self.folded.x, self.stencils), about.values.shape
         reading, binning = about.tangent(atoms, self.stencils), about.tangent(atoms, self.shares, weights).T
         point, residuals = np.append(about.values, about.coefficients), self.y - about.total(atoms)
         working = residuals + reading @ point
@@ -159,7 +159,7 @@ class Backfitter:
                     weights @ residuals**2 / max(np.count_nonzero(weights) - freedom.sum() - 1, 1) + 1e-24
                 )
                 charges = traces = fits[j].diagonal(axis1=1, axis2=2) @ mass
-                if self.lesson.groups is not None:
+                if self.folded.groups is not None:
                     charges = np.maximum(
                         traces, self._covariances(fits[j], binning[block], residuals) / variance
                     )
@@ -178,7 +178,7 @@ class Backfitter:
         self, fits: np.ndarray, binning: "scipy.sparse.csc_array", residuals: np.ndarray
     ) -> np.ndarray:
         """Σ Cov(ŷᵢ, yᵢ) for each fit, if the errors within a group may be correlated."""
-        sums = binning @ scipy.sparse.csr_array((residuals, (np.arange(len(residuals)), self.lesson.groups)))
+        sums = binning @ scipy.sparse.csr_array((residuals, (np.arange(len(residuals)), self.folded.groups)))
         return np.tensordot(fits, (sums @ sums.T).toarray(), 2)
 
 

@@ -15,17 +15,17 @@ import numpy as np
 from jax import lax
 
 from .._arrays import Array, namespace, take
-from .._engine.exact import Design, limits_of
-from .._engine.tiles import SMALL, bucket
-from .._selection.criteria import FEW_UNSURE, Criterion, Problem, Scoring, pose
+from .._estimator.local import fit_targets
+from .._estimator.target import Fit, Status
+from .._selection.criteria import FEW_UNSURE, Criterion, Problem, Scoring, scoring_problem
 from .._selection.minimise import Box, Descent, Minimum, minimise
 from .._selection.objective import Part, Score
+from .._selection.scales import ColumnScales
 from .._selection.scan import Effort, effort_for, scan_points
 from .._selection.space import bandwidth_at, box_of, window_at, with_shears
-from .._selection.survey import Survey
-from .._smoother.local import fit_targets
 from .._smoother.smoother import Smoother
-from .._smoother.target import Fit, Status
+from .._sums.exact import Design, limits_of
+from .._sums.tiles import SMALL, bucket
 from .._window import Window
 
 WIDEST = math.log(1e3)
@@ -93,16 +93,16 @@ def _missed(problem: Problem, fit: Fit) -> Array:
 
 
 class CrossFit:
-    """A small lesson, arranged for the exact engine on one device."""
+    """Small data, arranged for the exact engine on one device."""
 
     def __init__(
-        self, smoother: Smoother, scales: Survey, fold: np.ndarray, groups: np.ndarray | None
+        self, smoother: Smoother, scales: ColumnScales, fold: np.ndarray, groups: np.ndarray | None
     ) -> None:
-        """`smoother` is the lesson's local linear fit."""
+        """`smoother` is the data's local linear fit."""
         self.scales, self.dtype, self.layout = scales, smoother.dtype, smoother.layout
         self.width, self.spread = scales.width.astype(self.dtype), smoother.spread
         scored = self.layout.arrange(scales.scored)
-        problems = (pose(smoother, Scoring("cv", labels), scored) for labels in (fold, groups))
+        problems = (scoring_problem(smoother, Scoring("cv", labels), scored) for labels in (fold, groups))
         self.by_fold, self.singly = (
             replace(each, design=replace(each.design, mesh=None)) for each in problems
         )

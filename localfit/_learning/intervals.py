@@ -10,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
+from .._estimator.target import Points
 from .._inference.limits import Limits, Request, margins
 from .._inference.linear import TooFew
 from .._inference.noise import Noise, noise_from, standardised
 from .._inference.tails import error_table
-from .._smoother.target import Points
 from .probes import Probed, batch_size, signs
 from .stage import Change
 
@@ -24,7 +24,7 @@ _STEP = 2e-3
 
 @dataclass(frozen=True)
 class LearntInference:
-    """As `Inference`. `copies` is the number of identical rows that each of the lesson's stands for."""
+    """As `Inference`. `copies` is the number of identical rows that each of the merged rows stands for."""
 
     probed: Probed
     copies: np.ndarray
@@ -32,14 +32,14 @@ class LearntInference:
 
     @cached_property
     def noise(self) -> Noise:
-        lesson, (leverage, variance) = self.probed.average.lesson, self.probed.diagonals
-        own, relative = (each * lesson.weights / lesson.weights.max() for each in (leverage, variance))
+        folded, (leverage, variance) = self.probed.average.folded, self.probed.diagonals
+        own, relative = (each * folded.weights / folded.weights.max() for each in (leverage, variance))
         share = 1 - 2 * own + relative
         if share.sum() < 0.05 * len(share) + 1:
             raise TooFew("the fit all but interpolates, which leaves nothing to estimate the noise from")
         columns = np.stack([self._residuals * np.sqrt(self._precisions), own, share])
         return noise_from(
-            lambda chosen: standardised(*columns[:, chosen]), lesson.x, lesson.prepare, self.equal_variance
+            lambda chosen: standardised(*columns[:, chosen]), folded.x, folded.prepare, self.equal_variance
         )
 
     def limits(self, points: Points, request: Request) -> Limits:
@@ -87,20 +87,20 @@ class LearntInference:
     def _twiced(self, errors: np.ndarray) -> np.ndarray:
         """(2 − L) · noise, from errors of variance 1."""
         noise = errors * np.sqrt(self.noise.variance / self._precisions)[:, None]
-        return 2 * noise - self.probed.change(noise)(self.probed.average.lesson.x)
+        return 2 * noise - self.probed.change(noise)(self.probed.average.folded.x)
 
     def _differences(self, change: Change, x: np.ndarray) -> np.ndarray:
-        steps = _STEP * self.probed.average.lesson.scales.width
+        steps = _STEP * self.probed.average.folded.scales.width
         return np.stack(
             [(change(x + move) - change(x - move)) / (2 * move.sum()) for move in np.diag(steps)], axis=1
         )
 
     @cached_property
     def _residuals(self) -> np.ndarray:
-        lesson = self.probed.average.lesson
-        return lesson.y - self.probed.average.predict(lesson.x)
+        folded = self.probed.average.folded
+        return folded.y - self.probed.average.predict(folded.x)
 
     @cached_property
     def _precisions(self) -> np.ndarray:
-        precisions = self.probed.average.lesson.weights / self.copies
+        precisions = self.probed.average.folded.weights / self.copies
         return precisions / precisions.mean()

@@ -11,14 +11,14 @@ from .._inputs.terms import function_name
 from .._selection.space import Search
 from . import additive, auto, parametric, prefit
 from .average import Average
-from .lesson import Lesson
+from .folds import FoldedData
 from .stage import Candidate, Stage
 
 NAMES = ("prefit", "additive", "auto")
 
 FEWEST_ROWS = 16
 
-Procedure = Callable[[Lesson], Average]
+Procedure = Callable[[FoldedData], Average]
 
 
 def is_learnt(basis: Any, selecting: bool) -> bool:
@@ -73,26 +73,26 @@ def check_options(bandwidth: Any, responses: int, options: dict[str, Any]) -> No
 
 
 def procedure(basis: Any, degree: int, setting: Search | np.ndarray) -> Procedure:
-    """What learns this basis from a lesson. `setting` is the search, or the bandwidth if that was given."""
+    """What learns this basis from the data. `setting` is the search, or the bandwidth if that was given."""
     if isinstance(basis, str) and basis == "auto":
         return auto.average
     if not isinstance(setting, Search):
         return partial(_alone, partial(_at_bandwidth, basis, setting))
     if not isinstance(basis, str):
         return partial(
-            _alone, partial(parametric.tuned, family=parametric.Family(basis, degree), search=setting)
+            _alone, partial(parametric.tuned, family=parametric.BasisFamily(basis, degree), search=setting)
         )
     return partial(_alone, prefit.tuned if basis == "prefit" else additive.tuned)
 
 
-def _alone(learn: Callable[[Lesson], Candidate], lesson: Lesson) -> Average:
-    return Average((learn(lesson),), np.ones(1))
+def _alone(learn: Callable[[FoldedData], Candidate], folded: FoldedData) -> Average:
+    return Average((learn(folded),), np.ones(1))
 
 
-def _at_bandwidth(name: str, bandwidth: np.ndarray, lesson: Lesson) -> Candidate:
+def _at_bandwidth(name: str, bandwidth: np.ndarray, folded: FoldedData) -> Candidate:
     """A pre-fit is then as in the paper: local linear, with the same bandwidth in both stages."""
     if name == "prefit":
         return Candidate(
-            "pre-fit", Stage(lesson, prefit.Prefit(Stage(lesson, None, bandwidth)), bandwidth), 0
+            "pre-fit", Stage(folded, prefit.Prefit(Stage(folded, None, bandwidth)), bandwidth), 0
         )
-    return Candidate("additive", Stage(lesson, additive.Additive.of(lesson), bandwidth), 0)
+    return Candidate("additive", Stage(folded, additive.Additive.of(folded), bandwidth), 0)

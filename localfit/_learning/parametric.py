@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array
+from .._estimator.local import with_care
+from .._estimator.target import Points
 from .._inputs.terms import Basis, target_points
 from .._selection.criteria import FEW_UNSURE, Problem
 from .._selection.minimise import Box, Descent, Minimum, minimise
 from .._selection.space import Search, window_at
-from .._smoother.local import with_care
-from .._smoother.target import Points
 from .._window import Window
 from .crossfit import with_basis
-from .lesson import Lesson
+from .folds import FoldedData
 from .stage import Candidate, Response, Stage
 
 MOST_PARAMETERS = 200
@@ -51,7 +51,7 @@ def with_parameters(basis: Any, values: np.ndarray) -> Any:
     )
 
 
-class Family:
+class BasisFamily:
     """The bases like a given one, by their parameters' offsets from it in units of the search."""
 
     def __init__(self, basis: Basis, degree: int) -> None:
@@ -88,41 +88,41 @@ class Family:
 class ParametricStage(Stage):
     """A local fit on one member of a family."""
 
-    family: Family
+    family: BasisFamily
     offsets: np.ndarray
 
     @cached_property
     def function(self) -> Basis:
         return self.family.member(self.offsets)
 
-    def refit(self, lesson: Lesson) -> "ParametricStage":
-        return replace(self, lesson=lesson).stepped()
+    def refit(self, folded: FoldedData) -> "ParametricStage":
+        return replace(self, folded=folded).stepped()
 
     def stepped(self) -> "ParametricStage":
         """After a Gauss–Newton step in the parameters, if that lowers the residuals."""
-        x, y, weights = self.lesson.x, self.lesson.y, self.lesson.counted
+        x, y, weights = self.folded.x, self.folded.y, self.folded.counted
         moved = replace(self, offsets=self.offsets + np.clip(self._solver @ (y - self.predict(x)), -1, 1))
         return min(self, moved, key=lambda stage: weights @ (y - stage.predict(x)) ** 2)
 
     def respond(self, noise: np.ndarray) -> Response:
         """The parameters move by the least-squares step that the change in the residuals calls for."""
         direct = self.smooth(noise)
-        step = self._solver @ (noise - direct(self.lesson.x))
+        step = self._solver @ (noise - direct(self.folded.x))
         return Response(
-            direct, lambda x: (self._own_jacobian if x is self.lesson.x else self._jacobian(x)) @ step
+            direct, lambda x: (self._own_jacobian if x is self.folded.x else self._jacobian(x)) @ step
         )
 
     @cached_property
     def _solver(self) -> np.ndarray:
-        root = np.sqrt(self.lesson.counted)
+        root = np.sqrt(self.folded.counted)
         # Some parameters, such as a factor before a basis function, change nothing but rounding errors.
         left, sizes, right = np.linalg.svd(self._own_jacobian * root[:, None], full_matrices=False)
-        kept = sizes > 1e-2 * self._nudge * np.linalg.norm(root) * self.lesson.y.std()
+        kept = sizes > 1e-2 * self._nudge * np.linalg.norm(root) * self.folded.y.std()
         return right[kept].T / sizes[kept] @ (left[:, kept].T * root)
 
     @cached_property
     def _own_jacobian(self) -> np.ndarray:
-        return self._jacobian(self.lesson.x)
+        return self._jacobian(self.folded.x)
 
     @property
     def _nudge(self) -> float:
@@ -138,15 +138,15 @@ class ParametricStage(Stage):
         return target_points(self.function, x, x[:1], slopes)
 
 
-def tuned(lesson: Lesson, family: Family, search: Search) -> Candidate:
+def tuned(folded: FoldedData, family: BasisFamily, search: Search) -> Candidate:
     """On large data the search runs on a sample, and its result is then refined on all rows."""
-    count = len(lesson.y)
-    sample = lesson if lesson.small else lesson.part(np.random.default_rng(0).permutation(count) < _SAMPLE)
+    count = len(folded.y)
+    sample = folded if folded.small else folded.part(np.random.default_rng(0).permutation(count) < _SAMPLE)
     offsets, bandwidth = _Search(sample, family, search).run()
-    stage = ParametricStage(lesson, None, bandwidth, family.degree, family=family, offsets=offsets)
-    if not lesson.small:
+    stage = ParametricStage(folded, None, bandwidth, family.degree, family=family, offsets=offsets)
+    if not folded.small:
         stage = stage.stepped().stepped()
-        stage = replace(stage, bandwidth=lesson.select(stage.rows.basis, family.degree, search)).stepped()
+        stage = replace(stage, bandwidth=folded.select(stage.rows.basis, family.degree, search)).stepped()
     return Candidate("tuned", stage, family.size + len(bandwidth))
 
 
@@ -164,9 +164,9 @@ def _loss_and_gradients(problem: Problem, width: Array, point: Array, basis: Arr
 class _Search:
     """Leave-one-out over a point made of log(h / width), then the parameters' offsets."""
 
-    def __init__(self, lesson: Lesson, family: Family, search: Search) -> None:
-        self.lesson, self.family, self.search, self.crossfit = lesson, family, search, lesson.crossfit
-        self.x, self.columns = self.crossfit.layout.arrange(lesson.x), lesson.x.shape[1]
+    def __init__(self, folded: FoldedData, family: BasisFamily, search: Search) -> None:
+        self.folded, self.family, self.search, self.crossfit = folded, family, search, folded.crossfit
+        self.x, self.columns = self.crossfit.layout.arrange(folded.x), folded.x.shape[1]
         self.zero = np.zeros(family.size, self.crossfit.dtype)
         self.problem = with_basis(
             self.crossfit.singly, np.asarray(family.values(self.zero, self.x)), family.degree
@@ -180,8 +180,8 @@ class _Search:
         Wrong parameters want narrow windows, in which the parameters hardly matter: a descent would stay there.
         So they are first scanned with the window opened along each column in turn, and along all.
         """
-        given = target_points(self.family.member(self.zero), self.lesson.x, self.lesson.x[:1]).basis
-        narrow = self.crossfit.point(Window(1 / self.lesson.select(given, self.family.degree, self.search)))
+        given = target_points(self.family.member(self.zero), self.folded.x, self.folded.x[:1]).basis
+        narrow = self.crossfit.point(Window(1 / self.folded.select(given, self.family.degree, self.search)))
         opened = np.unique(
             np.vstack([np.zeros(self.columns), np.eye(self.columns), np.ones(self.columns)]), axis=0
         )
@@ -235,5 +235,5 @@ class _Search:
             return _loss_and_gradients(self.problem, self.crossfit.width, logs, basis, careful=True)[0][0]
 
         descent = Descent(self.search.max_steps, self.search.optimizer, jax.tree_util.Partial(loss))
-        descent = descent._replace(least_slope=0.5 / len(self.lesson.y))
+        descent = descent._replace(least_slope=0.5 / len(self.folded.y))
         return minimise(self._objective, start[None], self.box, descent=descent)

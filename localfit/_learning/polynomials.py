@@ -5,7 +5,7 @@ import numpy as np
 from .. import _monomials as monomials
 from .._inputs.search import checked_search
 from .crossfit import WIDEST
-from .lesson import Lesson
+from .folds import FoldedData
 from .stage import Candidate, Stage
 
 _MOST_TERMS = 21
@@ -15,45 +15,45 @@ _MOST_SHEARED = 8
 _OBLIQUE = 0.5
 
 
-def affords_quadratic(lesson: Lesson) -> bool:
-    terms = monomials.count(lesson.x.shape[1], 2)
-    return terms <= min(_MOST_TERMS, len(lesson.y) / 5)
+def affords_quadratic(folded: FoldedData) -> bool:
+    terms = monomials.count(folded.x.shape[1], 2)
+    return terms <= min(_MOST_TERMS, len(folded.y) / 5)
 
 
-def affords_matrix(lesson: Lesson) -> bool:
-    return 1 < lesson.x.shape[1] <= _MOST_SHEARED and not lesson.scales.constant.any()
+def affords_matrix(folded: FoldedData) -> bool:
+    return 1 < folded.x.shape[1] <= _MOST_SHEARED and not folded.scales.constant.any()
 
 
-def straight(lesson: Lesson) -> Candidate:
+def straight(folded: FoldedData) -> Candidate:
     """The global linear fit."""
-    stage = Stage(lesson, None, lesson.widest)
-    if not lesson.small:
+    stage = Stage(folded, None, folded.widest)
+    if not folded.small:
         return Candidate("global linear", stage, 0)
-    return Candidate("global linear", stage, 0, lesson.crossfit.polynomial_residuals(1, stage.window))
+    return Candidate("global linear", stage, 0, folded.crossfit.polynomial_residuals(1, stage.window))
 
 
-def linear(lesson: Lesson) -> Candidate:
+def linear(folded: FoldedData) -> Candidate:
     """The local linear fit."""
-    columns = lesson.x.shape[1]
-    if not lesson.small:
-        return Candidate("local linear", Stage(lesson, None, lesson.select(lesson.x, 1)), columns)
-    return _descended("local linear", lesson, 1, lesson.crossfit.scan(), False)
+    columns = folded.x.shape[1]
+    if not folded.small:
+        return Candidate("local linear", Stage(folded, None, folded.select(folded.x, 1)), columns)
+    return _descended("local linear", folded, 1, folded.crossfit.scan(), False)
 
 
 def refined(start: Stage, degree: int, matrix: bool) -> Candidate:
     """A fit of this degree, with a full bandwidth matrix or with one bandwidth per column."""
-    lesson, columns = start.lesson, start.lesson.x.shape[1]
+    folded, columns = start.folded, start.folded.x.shape[1]
     name = ("local linear", "local quadratic")[degree - 1] + ", matrix" * matrix
-    if not lesson.small:
-        bandwidth = lesson.select(lesson.x, degree, checked_search(columns, None, matrix, False, None, None))
-        return Candidate(name, Stage(lesson, None, bandwidth, degree), int(np.count_nonzero(bandwidth)))
+    if not folded.small:
+        bandwidth = folded.select(folded.x, degree, checked_search(columns, None, matrix, False, None, None))
+        return Candidate(name, Stage(folded, None, bandwidth, degree), int(np.count_nonzero(bandwidth)))
     # A quadratic has its optimum at about 1.7 times the linear fit's bandwidth; past the range there is no slope.
-    point = np.minimum(lesson.crossfit.point(start.window) + 0.55 * (degree - 1), 0)
-    return _descended(name, lesson, degree, np.where(lesson.scales.constant, WIDEST, point), matrix)
+    point = np.minimum(folded.crossfit.point(start.window) + 0.55 * (degree - 1), 0)
+    return _descended(name, folded, degree, np.where(folded.scales.constant, WIDEST, point), matrix)
 
 
-def _descended(name: str, lesson: Lesson, degree: int, start: np.ndarray, matrix: bool) -> Candidate:
-    crossfit, columns = lesson.crossfit, start.shape[-1]
+def _descended(name: str, folded: FoldedData, degree: int, start: np.ndarray, matrix: bool) -> Candidate:
+    crossfit, columns = folded.crossfit, start.shape[-1]
     start = np.pad(np.atleast_2d(start), [(0, 0), (0, columns * (columns - 1) // 2 * matrix)])
     parts = crossfit.polynomial(degree)
     point, loss = crossfit.tune(parts, start)[:2]
@@ -62,5 +62,5 @@ def _descended(name: str, lesson: Lesson, degree: int, start: np.ndarray, matrix
         longer = point + 2 * (np.arange(len(point)) == point[:columns].argmax())
         if (trial := crossfit.tune(parts, longer)).loss < loss:
             point = trial.point
-    stage = Stage(lesson, None, crossfit.bandwidth(point), degree)
+    stage = Stage(folded, None, crossfit.bandwidth(point), degree)
     return Candidate(name, stage, len(point), crossfit.polynomial_residuals(degree, stage.window))

@@ -6,12 +6,12 @@ from itertools import product
 import numpy as np
 
 from .._arrays import Array, namespace
+from .._estimator.target import Points
 from .._smoother.function import Function
-from .._smoother.target import Points
-from .._smoother.widening import evaluate_widening
+from .._smoother.widening import fit_widening
 from .._window import Window
 from . import polynomials
-from .lesson import Lesson
+from .folds import FoldedData
 from .stage import Candidate, Change, Stage
 
 _FIRST, _SECOND = 0.25, 0.5
@@ -57,24 +57,24 @@ class Prefit:
         fit = self._stage.at(x, slopes)
         return Points(x, fit.estimate, fit.gradient)
 
-    def refit(self, lesson: Lesson) -> "Prefit":
-        return Prefit(self._stage.refit(lesson))
+    def refit(self, folded: FoldedData) -> "Prefit":
+        return Prefit(self._stage.refit(folded))
 
     def change(self, noise: np.ndarray) -> Change:
         smooth = self._stage.smooth(noise)
         return lambda x: smooth(x)[:, None]
 
 
-def tuned(lesson: Lesson) -> Candidate:
+def tuned(folded: FoldedData) -> Candidate:
     """Take the better of local linear and quadratic as the first stage, and tune both stages together."""
-    quadratic = polynomials.affords_quadratic(lesson)
-    if not lesson.small:
+    quadratic = polynomials.affords_quadratic(folded)
+    if not folded.small:
         # Many rows favour the quadratic, and a comparison would cost more than all the rest.
-        return on_top_of(polynomials.refined(polynomials.straight(lesson).stage, 1 + quadratic, matrix=False))
-    first = polynomials.linear(lesson)
+        return on_top_of(polynomials.refined(polynomials.straight(folded).stage, 1 + quadratic, matrix=False))
+    first = polynomials.linear(folded)
     if quadratic:
         first = min(first, polynomials.refined(first.stage, 2, matrix=False), key=lambda each: each.error)
-    crossfit = lesson.crossfit
+    crossfit = folded.crossfit
     start = crossfit.point(first.stage.window)
     start = np.concatenate([np.minimum(start + _SECOND, 0), start + _FIRST])
     second, earlier = np.split(crossfit.tune(crossfit.on_first_stage(first.stage.degree), start).point, 2)
@@ -83,36 +83,36 @@ def tuned(lesson: Lesson) -> Candidate:
         crossfit.on_bases(crossfit.first_stage(basis.degree, basis.window)), second
     )
     return Candidate(
-        "pre-fit", Stage(lesson, Prefit(basis), crossfit.bandwidth(second)), len(start), residuals
+        "pre-fit", Stage(folded, Prefit(basis), crossfit.bandwidth(second)), len(start), residuals
     )
 
 
 def on_top_of(first: Candidate) -> Candidate:
     """A quicker search, which only widens the bandwidth that the first fit has by itself."""
-    lesson, bandwidth = first.stage.lesson, first.stage.bandwidth
-    if not lesson.small:
+    folded, bandwidth = first.stage.folded, first.stage.bandwidth
+    if not folded.small:
         return Candidate("pre-fit", _by_factors(first.stage), first.tuned + 2)
-    crossfit, wider = lesson.crossfit, replace(first.stage, bandwidth=bandwidth * np.exp(_FIRST))
+    crossfit, wider = folded.crossfit, replace(first.stage, bandwidth=bandwidth * np.exp(_FIRST))
     folds = crossfit.on_bases(crossfit.first_stage(wider.degree, wider.window))
     point = crossfit.tune(folds, np.minimum(crossfit.point(first.stage.window) + _SECOND, 0)).point
-    stage = Stage(lesson, Prefit(wider), crossfit.bandwidth(point))
+    stage = Stage(folded, Prefit(wider), crossfit.bandwidth(point))
     return Candidate("pre-fit", stage, first.tuned + len(point), crossfit.residuals(folds, point))
 
 
 def _by_factors(first: Stage) -> Stage:
     """On the lattice each first stage costs a pass over the data, so a few are compared instead of descending."""
-    lesson, sharpness = first.lesson, first.window.sharpness
+    folded, sharpness = first.folded, first.window.sharpness
     errors, seen = np.zeros([len(factors) for factors in _FACTORS]), 0
-    for held in lesson.held_out():
-        part, x = lesson.part(~held), lesson.x[held]
+    for held in folded.held_out():
+        part, x = folded.part(~held), folded.x[held]
         for i, factor in enumerate(_FACTORS[0]):
             basis = Prefit(Stage(part, None, first.bandwidth * factor, first.degree))
             smoother, targets = part.smoother(basis.points(part.x).basis, 1), basis.points(x)
             for j, second in enumerate(_FACTORS[1]):
-                fit = evaluate_widening(smoother, targets, Window(sharpness / second))
-                errors[i, j] += lesson.counted[held] @ (lesson.y[held] - fit.estimate[:, 0]) ** 2
+                fit = fit_widening(smoother, targets, Window(sharpness / second))
+                errors[i, j] += folded.counted[held] @ (folded.y[held] - fit.estimate[:, 0]) ** 2
         if (seen := seen + held.sum()) >= _ENOUGH:
             break
     factor, second = list(product(*_FACTORS))[errors.argmin()]
     with np.errstate(divide="ignore"):
-        return Stage(lesson, Prefit(replace(first, bandwidth=first.bandwidth * factor)), second / sharpness)
+        return Stage(folded, Prefit(replace(first, bandwidth=first.bandwidth * factor)), second / sharpness)

@@ -38,13 +38,13 @@ class Probed:
 
         The leverage is exact but for the part that comes through the basis. More rows need fewer probes.
         """
-        lesson = self.average.lesson
-        deviation = np.sqrt(lesson.weights.max() / lesson.weights)[:, None]
+        folded = self.average.folded
+        deviation = np.sqrt(folded.weights.max() / folded.weights)[:, None]
         leverage, variance, count = np.zeros(len(deviation)), np.zeros(len(deviation)), 0
         for batch in signs(len(deviation), int(np.clip(2e6 // len(deviation), 8, 256))):
             noise = batch * deviation
-            direct, learnt = (0 if part is None else part(lesson.x) for part in self.average.respond(noise))
+            direct, learnt = (0 if part is None else part(folded.x) for part in self.average.respond(noise))
             leverage += (learnt * noise).sum(1)
             variance += np.square(direct + learnt).sum(1)
             count += batch.shape[1]
-        return self.average.at(lesson.x).leverage + leverage / count, variance / count
+        return self.average.at(folded.x).leverage + leverage / count, variance / count

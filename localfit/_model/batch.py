@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 from jax.sharding import Mesh
 
-from .._engine.devices import computing_on
 from .._inputs.terms import target_points
 from .._smoother.many import evaluate_many
 from .._smoother.widening import doubtful
+from .._sums.devices import computing_on
 from .local import LocalState
 from .model import Model
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._estimator.target import Status
 from .._inputs.columns import Columns
-from .._smoother.target import Status
 from .tables import Table
 
 _ENDS = 5

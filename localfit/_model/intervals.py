@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._estimator.target import Status
 from .._families import Family
 from .._inference.limits import KINDS, Limits, Request
 from .._inputs.arrays import numbers
-from .._smoother.target import Status
 from .interval import Estimates
 from .state import Limiting, State
 

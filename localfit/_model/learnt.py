@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._estimator.target import Fit
 from .._learning.average import Average
+from .._learning.folds import FOLDS, FoldedData
 from .._learning.intervals import LearntInference
 from .._learning.learn import FEWEST_ROWS, Procedure
-from .._learning.lesson import FOLDS, Lesson
 from .._learning.parametric import parameters
 from .._learning.prefit import Prefit
 from .._learning.probes import Probed
 from .._learning.stage import Stage
 from .._selection.criteria import root_ratio
 from .._smoother.function import Function
-from .._smoother.target import Fit
 from .local import Trained, Training
 from .state import at_known, for_copies, trace
 from .summary import listed_numbers
@@ -40,14 +40,16 @@ class Compared(NamedTuple):
     basis: Any
 
 
-def lesson_of(training: Training, folds: int | None, groups: Any) -> Lesson:
+def folded_data(training: Training, folds: int | None, groups: Any) -> FoldedData:
     """Copies of a row are merged first, or each would vouch for the noise in the other."""
     (x, y, weights), (kept, places) = training.data[:3], training.distinct
     if len(kept) < FEWEST_ROWS:
         raise ValueError(f"learning a basis takes at least {FEWEST_ROWS} distinct rows, got {len(kept)}")
     codes = None if groups is None else np.unique(groups, return_inverse=True)[1].astype(np.int32)
     weights = np.bincount(places, weights)
-    return Lesson(x[kept], y[kept, 0], weights, codes, min(folds or FOLDS, len(kept)), training.prepare_like)
+    return FoldedData(
+        x[kept], y[kept, 0], weights, codes, min(folds or FOLDS, len(kept)), training.prepare_like
+    )
 
 
 @dataclass(frozen=True)
@@ -80,14 +82,14 @@ class LearntState(Trained):
 
     def at_targets(self, x: np.ndarray, gradient: bool = False) -> Fit:
         self.training.check_basis()
-        return at_known(lambda x: self.average.at(x, gradient), x, self.average.lesson.x[:1])
+        return at_known(lambda x: self.average.at(x, gradient), x, self.average.folded.x[:1])
 
     def function(self) -> Function:
         return self.average.function()
 
     def at_rows(self, extra: str | None = None) -> Fit:
         """Fit at the training rows. With an `extra`, leverages and variances allow for the learning."""
-        fit, weights = self.average.at(self.average.lesson.x), self.average.lesson.weights
+        fit, weights = self.average.at(self.average.folded.x), self.average.folded.weights
         if extra is not None:
             self.training.check_basis()
             leverage, variance = self._probed.diagonals
@@ -103,14 +105,14 @@ class LearntState(Trained):
         On large data, where the searches gain next to nothing by seeing a fold, their results are kept.
         """
         self.training.check_basis()
-        lesson = self.average.lesson
-        learn = self.procedure if lesson.small else self.average.refit
+        folded = self.average.folded
+        learn = self.procedure if folded.small else self.average.refit
         return np.array(
-            [self._score(lesson.counted @ lesson.residuals(lambda part: learn(part).predict) ** 2)]
+            [self._score(folded.counted @ folded.residuals(lambda part: learn(part).predict) ** 2)]
         )
 
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.average.lesson.y[:, None], self.average.lesson.counted
+        return self.average.folded.y[:, None], self.average.folded.counted
 
     def inferences(self, equal_variance: bool) -> list[LearntInference]:
         """What gives intervals, for the one response."""
@@ -139,5 +141,5 @@ class LearntState(Trained):
         return Probed(self.average)
 
     def _score(self, error: float) -> float:
-        lesson = self.average.lesson
-        return float(root_ratio(error, lesson.counted @ lesson.y**2))
+        folded = self.average.folded
+        return float(root_ratio(error, folded.counted @ folded.y**2))

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import scipy
 
+from .._estimator.target import Status
 from .._families import Family
 from .._inference.limits import Inference
 from .._inference.noise import Noise, Residuals, noise_from
-from .._smoother.target import Status
-from .._smoother.widening import evaluate_widening
+from .._smoother.widening import fit_widening
 from .interval import Estimates
 from .local import LocalState
 from .state import trace
@@ -65,9 +65,7 @@ class LikelihoodState(LocalState):
         loose = (status == Status.SEPARATED) | (smoother.guarded & ((se > _LOOSEST) | eventless))
         if not loose.any():
             return interval
-        plain = evaluate_widening(
-            smoother.least_squares, self.points(x[loose], False), self.window, "variance"
-        )
+        plain = fit_widening(smoother.least_squares, self.points(x[loose], False), self.window, "variance")
         means = np.column_stack([self.family.moments(interval.estimate[loose, j])[0], plain.estimate])
         means = np.clip(means, 0, 1 if self.family is Family.BINOMIAL else None)
         critical = (interval.upper - interval.corrected)[loose, j] / np.where(se > 0, se, np.inf)[loose]

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 
 from .._arrays import Array
+from .._estimator.equivalent import itself, summaries
+from .._estimator.target import Fit, Points, Status
 from .._families import Family
 from .._inference.limits import Inference
 from .._inference.linear import Correction, LinearSmoother
@@ -18,16 +20,14 @@ from .._selection.copies import merge_copies
 from .._selection.criteria import Scoring
 from .._selection.direct import Validation, cross_validate
 from .._selection.held_out import with_level_leverage
-from .._selection.survey import surveyed
-from .._smoother.equivalent import itself, summaries
+from .._selection.scales import scales_of
 from .._smoother.function import Function, LocalFunction
 from .._smoother.global_fit import global_terms
 from .._smoother.guard import TEXTBOOK, Guard
 from .._smoother.robust import robustness, without_outliers
 from .._smoother.smoother import Smoother, by_response, fit_by_response, in_working_units, prepare
 from .._smoother.tails import tail_windows
-from .._smoother.target import Fit, Points, Status
-from .._smoother.widening import evaluate_widening, thin_windows
+from .._smoother.widening import fit_widening, thin_windows
 from .._window import Window
 from .state import noise_level, trace, with_response_axis
 
@@ -197,7 +197,7 @@ class LocalState(Trained):
 
     def _at(self, points: Points, extra: str | None) -> Fit:
         def part(smoother: Smoother, window: Window) -> Fit:
-            fit = evaluate_widening(smoother, points, window, extra)
+            fit = fit_widening(smoother, points, window, extra)
             fit.status[thin_windows(smoother, points, window, fit)] = Status.THIN
             return with_level_leverage(fit, smoother.data) if points is self.training.rows else fit
 
@@ -228,7 +228,7 @@ class LocalState(Trained):
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
         smoother = self.training.validation.smoother
         y = self.training.data.y[self.training.distinct[0]]
-        return y, smoother.data.sources.weight * surveyed(smoother).scored
+        return y, smoother.data.sources.weight * scales_of(smoother).scored
 
     def window_of(self, response: int) -> Window:
         return jax.tree.map(lambda array: array[response], self.window) if self.per_response else self.window
@@ -249,8 +249,8 @@ class LocalState(Trained):
         if ridge is None:
             return kernel
         terms, root = global_terms(design, rows.basis), np.sqrt(weights)
-        reliance = global_terms(design, target.basis)[:, 0] - terms @ kernel
-        return kernel + root * (np.linalg.pinv(terms * root) @ reliance)
+        global_weights = global_terms(design, target.basis)[:, 0] - terms @ kernel
+        return kernel + root * (np.linalg.pinv(terms * root) @ global_weights)
 
     def inferences(self, equal_variance: bool) -> list[Inference]:
         return [Inference(each, equal_variance, self.selected) for each in self._corrections]

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._archive import file
-from .._engine.devices import computing_on
+from .._estimator.target import Status
 from .._inference.limits import KINDS
 from .._inference.linear import TooFew
 from .._inputs.tables import Column
 from .._inputs.terms import basis_values
-from .._smoother.target import Status
+from .._saving import file
+from .._sums.devices import computing_on
 from .intervals import checked_request
 from .learnt import LearntState
 from .local import LocalState

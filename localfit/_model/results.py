@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._archive.record import BidOrigin, FitOrigin
 from .._arrays import traced
-from .._engine.devices import computing_on, device_in_use
+from .._estimator.target import Fit, Status
 from .._inference.limits import Request
 from .._inputs.alignment import check_aligned
 from .._inputs.sample import Sample
 from .._limits import check_results
+from .._saving.record import BidOrigin, FitOrigin
 from .._selection.space import Selection
-from .._smoother.target import Fit, Status
+from .._sums.devices import computing_on, device_in_use
 from .function import ModelFunction
 from .interval import Context, Estimates, Interval
 from .intervals import Intervals, checked_precision, checked_request, on_scale_of_y

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._smoother.widening import evaluate_widening
+from .._smoother.widening import fit_widening
 from .local import LocalState
 from .state import noise_level
 
@@ -30,7 +30,7 @@ class RobustState(LocalState):
 
     def _smoothed(self, values: np.ndarray) -> np.ndarray:
         rows, weights = self.training.rows, self.training.data.weights
-        return evaluate_widening(
+        return fit_widening(
             self.training.prepare_like(rows, values, weights, guard=self.training.guard), rows, self.window
         ).estimate
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array
+from .._estimator.target import Fit, Points
 from .._inference.limits import Inference
 from .._smoother.function import Function
-from .._smoother.target import Fit, Points
 from .local import LocalState
 
 

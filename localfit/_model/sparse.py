@@ -8,14 +8,14 @@ import numpy as np
 from jax.tree_util import Partial
 
 from .._arrays import Array
-from .._engine.devices import computing_on
+from .._estimator.target import Fit, Points
 from .._selection.criteria import root_ratio
 from .._smoother.function import Function
-from .._smoother.target import Fit, Points
 from .._sparse.limits import PartialInference
 from .._sparse.partial import PartialFit
 from .._sparse.roles import Evidence
 from .._sparse.structure import Term
+from .._sums.devices import computing_on
 from .model import Model
 from .state import at_known, for_copies, noise_level, trace
 from .summary import Summary

@@ -6,9 +6,9 @@ from typing import Protocol
 import jax
 import numpy as np
 
+from .._estimator.target import Fit, Points, Status
 from .._inference.limits import Limits, Request
 from .._smoother.function import Function
-from .._smoother.target import Fit, Points, Status
 
 
 class Limiting(Protocol):

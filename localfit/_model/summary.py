@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._estimator.target import Status
 from .._families import Family
 from .._inputs.bandwidth import PerResponse
 from .._inputs.columns import Columns
@@ -14,7 +15,6 @@ from .._inputs.times import duration_text
 from .._kernels import Kernel
 from .._selection.space import Selection
 from .._smoother.smoother import Smoother
-from .._smoother.target import Status
 from .tables import Table, counted
 
 _SHOWN = 6

@@ -1,1 +1,1 @@
-"""Models from files and pickles."""
+"""Saving and loading: a fit as plain values, those as a file, and models from either."""

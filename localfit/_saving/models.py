@@ -4,11 +4,7 @@ import copyreg
 import os
 from typing import Any
 
-from .._archive import file, learnt
-from .._archive.functions import matching
-from .._archive.record import Found, upgraded
 from .._bid import sparse_model
-from .._engine.devices import computing_on, device_of
 from .._inputs.arrays import Data
 from .._inputs.categories import Levels
 from .._inputs.columns import Columns
@@ -24,7 +20,11 @@ from .._selection.space import Selection
 from .._smoother.guard import Guard
 from .._sparse.roles import Evidence
 from .._sparse.structure import Structure
+from .._sums.devices import computing_on, device_of
 from .._warp import Warp
+from . import file, learnt
+from .functions import matching
+from .record import Found, upgraded
 
 
 def load(
@@ -71,5 +71,5 @@ def _restored(record: dict[str, Any], basis: Any, kernel: Any, devices: Any = No
             Guard(**record["guard"] | {"warp": (warp := record["guard"]["warp"]) and Warp(**warp)}),
         )
         selection = record["selection"] and Selection(**record["selection"])
-        average = record["learnt"] and learnt.restored(record["learnt"], job.lesson, basis)
+        average = record["learnt"] and learnt.restored(record["learnt"], job.folded, basis)
         return job.model(Found(selection, record["robustness"], average))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._engine.planning import sample
+from .._sums.planning import sample
 
 _SLAB = 20_000
 

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array, detach, fetch, namespace, staged, take, traced
-from .._engine.exact import Design, Targets
+from .._backends.interface import Query
+from .._backends.nodes import Spread, fit_nodes
+from .._backends.padding import can_pad, padded_design, padded_targets, padded_window, term_places
+from .._backends.plan import read, spread_planned
+from .._estimator.local import fit_targets, with_care
+from .._estimator.target import Fit, Points, Status
 from .._families import Family, least_dispersion
-from .._smoother.backend import Query
-from .._smoother.local import fit_targets, with_care
-from .._smoother.nodes import Spread, fit_nodes
-from .._smoother.padding import can_pad, padded_design, padded_targets, padded_window, term_places
-from .._smoother.planned import read, spread_planned
 from .._smoother.smoother import Smoother
-from .._smoother.target import Fit, Points, Status
+from .._sums.exact import Design, Targets
 from .._window import Window
 from .held_out import HeldOut, held_out
 from .space import window_at
@@ -230,7 +230,7 @@ def _charge(design: Design, rows: Array) -> Array:
     return np.asarray(_CHARGE / np.sqrt(size) / rows, rows.dtype)
 
 
-def pose(smoother: Smoother, scoring: Scoring, scored: Array | None = None) -> Problem:
+def scoring_problem(smoother: Smoother, scoring: Scoring, scored: Array | None = None) -> Problem:
     """The problem of scoring this smoother, on all its rows or on those `scored` (in the design's order)."""
     design, xp = smoother.design, namespace(smoother, scored)
     if scoring.groups is not None:

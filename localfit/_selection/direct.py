@@ -9,19 +9,19 @@ import numpy as np
 import scipy
 
 from .. import _monomials as monomials
-from .._engine.planning import sample
+from .._estimator.span import Span
+from .._estimator.target import Points, Status
 from .._progress import progress, tick
 from .._smoother.fit import fit_at
 from .._smoother.smoother import Smoother
-from .._smoother.span import Span
-from .._smoother.target import Points, Status
+from .._sums.planning import sample
 from .._window import Window
-from .criteria import Scoring, criterion_of, deviances, pose, totals, without_own_rows
+from .criteria import Scoring, criterion_of, deviances, scoring_problem, totals, without_own_rows
 from .held_out import with_level_leverage
 from .minimise import Box, Minimum, Pattern, minimise, pointwise
 from .parts import LEAST_SCORED, exactly, score_large
+from .scales import scales_of
 from .space import Search, Selection, box_of, report, window_at, with_shears
-from .survey import surveyed
 from .thinned import ThinnedScan
 
 _LONGEST_STEP = 0.3
@@ -43,7 +43,7 @@ class Scorer:
     """The score of any window, over the rows that are not isolated. `rows` are the smoother's, in user's units."""
 
     def __init__(self, smoother: Smoother, scoring: Scoring, rows: Points, most: int | None = None) -> None:
-        self.smoother, self.scoring, self.scored = smoother, scoring, surveyed(smoother).scored
+        self.smoother, self.scoring, self.scored = smoother, scoring, scales_of(smoother).scored
         self.chosen = sample(np.flatnonzero(self.scored), most or len(self.scored))
         self.x, self.points = rows.x, rows.take(self.chosen)
 
@@ -54,7 +54,7 @@ class Scorer:
             return self._by_leverage(window)
         if window.span is not None:
             window = Window(layout.arrange(window.at(self.x).precision))
-        problem = pose(smoother, self.scoring, layout.arrange(self.scored))
+        problem = scoring_problem(smoother, self.scoring, layout.arrange(self.scored))
         return problem.criterion.score(problem.totals(window.astype(smoother.dtype)))
 
     @property
@@ -80,7 +80,7 @@ class Scorer:
         summed = deviances(family, y, weight * short, fit._replace(estimate=fit.estimate - step), criterion)
         if len(rest := self.chosen[~short]):
             widest = None if window.span else window.astype(smoother.dtype)
-            for part in exactly(smoother.bulk, self.scoring, rest, weight[~short], widest, criterion):
+            for part in exactly(smoother.dataset, self.scoring, rest, weight[~short], widest, criterion):
                 summed += part.totals(window.at(part.targets.x + smoother.origin.x).astype(smoother.dtype))
         return criterion.score(summed)
 
@@ -88,7 +88,7 @@ class Scorer:
 def cross_validate(smoother: Smoother, scoring: Scoring, rows: Points, window: Window) -> np.ndarray:
     """The score over all the rows that are not isolated."""
     if smoother.large and window.span is None and smoother.data.family is None:
-        return score_large(smoother, scoring, surveyed(smoother).scored, window.astype(smoother.dtype))
+        return score_large(smoother, scoring, scales_of(smoother).scored, window.astype(smoother.dtype))
     return Scorer(smoother, scoring, rows)(window)
 
 
@@ -152,7 +152,7 @@ def select_directly(responses: Sequence[Validation], search: Search) -> Selectio
 
     Exact scores of a likelihood would take Newton's method at every row, so these fits are a lattice's.
     """
-    scorers, scales = _scorers(responses), surveyed(responses[0].smoother)
+    scorers, scales = _scorers(responses), scales_of(responses[0].smoother)
     box, pattern = box_of(scales, search.bounds), Pattern(0.6, 2)
 
     @cache
@@ -192,10 +192,10 @@ def _lenient(smoother: Smoother) -> Smoother:
     """A score adds the squares of the lattice's errors to those of the residuals, so it can bear larger ones."""
     if not smoother.large:
         return smoother
-    x, y = (sample(array, 4096) for array in (smoother.bulk.x, smoother.data.sources.y))
+    x, y = (sample(array, 4096) for array in (smoother.dataset.x, smoother.data.sources.y))
     x = x / np.maximum(x.std(0), 1e-30)
     nearest = scipy.spatial.KDTree(x).query(x, [2])[1]
-    noise = np.median(abs(y - y[nearest[:, 0] % len(y)]), axis=0) / np.maximum(smoother.bulk.scale, 1e-30)
+    noise = np.median(abs(y - y[nearest[:, 0] % len(y)]), axis=0) / np.maximum(smoother.dataset.scale, 1e-30)
     tolerance = max(smoother.engine.tolerance, 0.02 if smoother.data.family else min(noise.min() / 10, 0.02))
     return replace(smoother, engine=smoother.engine._replace(tolerance=tolerance))
 

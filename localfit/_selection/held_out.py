@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import Array
-from .._engine.exact import Design
+from .._estimator.target import Fit
 from .._smoother.global_fit import global_terms, level_codes, working
-from .._smoother.target import Fit
 from .._solve import dot
+from .._sums.exact import Design
 
 
 class HeldOut(NamedTuple):
@@ -21,19 +21,22 @@ class HeldOut(NamedTuple):
 
     def applied(self, fit: Fit) -> Fit:
         """The fit with these changes, each as far as the local fit does not make up for it."""
-        estimate = fit.estimate + dot(fit.reliance[:, None], self.coefficients.swapaxes(1, 2))
+        estimate = fit.estimate + dot(fit.global_weights[:, None], self.coefficients.swapaxes(1, 2))
         if self.offset is not None:
             estimate += self.offset
-        if fit.borrowed is not None:
-            estimate += (fit.borrowed[:, :, None] * self.effects).sum(1)
+        if fit.level_weights is not None:
+            estimate += (fit.level_weights[:, :, None] * self.effects).sum(1)
         return fit._replace(estimate=estimate)
 
 
 def with_level_leverage(fit: Fit, design: Design, rows: Array = slice(None)) -> Fit:
     """A fit at these rows of the design, with what the effects of their levels add to its leverage and variance."""
-    if fit.borrowed is None or (changes := held_out(design, np.arange(len(design.sources.x))[rows])) is None:
+    if (
+        fit.level_weights is None
+        or (changes := held_out(design, np.arange(len(design.sources.x))[rows])) is None
+    ):
         return fit
-    more = (fit.borrowed[:, :, None] * changes.leverage).sum(1).mean(1)
+    more = (fit.level_weights[:, :, None] * changes.leverage).sum(1).mean(1)
     return fit._replace(
         leverage=fit.leverage + more, variance=None if fit.variance is None else fit.variance + more
     )

@@ -11,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from .._arrays import Array
-from .._engine import planning
-from .._engine.devices import place
-from .._engine.lattice import Lattice
-from .._engine.threads import background
-from .._engine.tiles import tile_sizes
+from .._backends.dataset import RESPONSES_AT_ONCE
 from .._kernels import LATTICE_COLUMNS, Weighting
 from .._progress import progress
-from .._smoother.bulk import RESPONSES_AT_ONCE
 from .._smoother.smoother import Smoother
+from .._sums import planning
+from .._sums.devices import place
+from .._sums.lattice import Lattice
+from .._sums.threads import background
+from .._sums.tiles import tile_sizes
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of
 from .minimise import Box, Descent, Minimum, Pattern, minimise, pointwise
@@ -33,9 +33,9 @@ from .parts import (
     thin_rows,
     with_kernel,
 )
+from .scales import THINNEST, scales_of, without_remote
 from .scan import gaussian_ratio
 from .space import Search, Selection, box_of, report, window_at, with_shears
-from .survey import THINNEST, surveyed, without_remote
 from .thinned import ThinnedScan
 
 Parts = list[OnLattice | Problem]
@@ -58,7 +58,7 @@ _SCANNED_ROWS = 12_288
 def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     """As `select`, for one bandwidth."""
     with progress("selecting a bandwidth", "trials"), background() as start:
-        run = _Run(smoother, scoring, search)
+        run = _LargeSearch(smoother, scoring, search)
         # The narrowest windows do not depend on the first descent, so they are fitted beside it.
         scan = start(ThinnedScan.of_bandwidths, smoother, scoring, run.scales, run.box)
         best, total = run.descend(run.best_on_lattice() if run.gridded else scan.result().best(), run.box)
@@ -69,13 +69,13 @@ def select_large(smoother: Smoother, scoring: Scoring, search: Search) -> Select
     return report(best, best.point, run.criterion.score(total()), run.scales, search)
 
 
-class _Run:
+class _LargeSearch:
     """One search, and the lattice that it is using."""
 
     def __init__(self, smoother: Smoother, scoring: Scoring, search: Search) -> None:
-        self.smoother, self.scoring, self.search, self.bulk = smoother, scoring, search, smoother.bulk
+        self.smoother, self.scoring, self.search, self.dataset = smoother, scoring, search, smoother.dataset
         sources = smoother.data.sources
-        self.scales, self.kernel = surveyed(smoother), smoother.data.kernel
+        self.scales, self.kernel = scales_of(smoother), smoother.data.kernel
         self.width, self.box = self.scales.width, box_of(self.scales, search.bounds)
         self.gridded = (
             scoring.groups is None
@@ -97,7 +97,7 @@ class _Run:
         self._spread(lattice)
         assert self.dense is not None
         some = planning.sample(self.rows, max(_SCANNED_ROWS, len(self.rows) // 4))
-        part = on_lattice(self.dense.spread, self.bulk, self.weight, some, self._criterion(some))
+        part = on_lattice(self.dense.spread, self.dataset, self.weight, some, self._criterion(some))
         # A Gaussian stands in for any kernel here, as it needs the fewest nodes.
         parts: Parts = [with_kernel(part, Weighting("gaussian"))]
         finest = np.log(1.5 * lattice.spacing / self.width) + ratio
@@ -105,7 +105,7 @@ class _Run:
         count, halvings = (9, 1) if len(finest) == 1 else (5, 0)
         line, score = (
             np.linspace(box.high, box.low, count),
-            Score(parts, self.width, mesh=self.bulk.design.mesh, follow=False),
+            Score(parts, self.width, mesh=self.dataset.design.mesh, follow=False),
         )
         loss = pointwise(lambda point: score((point[None] - ratio).astype(self.width.dtype), False)[0][0])
         return minimise(loss, line, box, pattern=Pattern(0.5, halvings)).point
@@ -126,9 +126,9 @@ class _Run:
 
     def _first_lattice(self) -> Lattice:
         """Fine enough for the bandwidth that a fairly wiggly surface would have, over all but stray rows."""
-        rows, columns = self.bulk.x.shape
+        rows, columns = self.dataset.x.shape
         nodes = {1: min(rows / 2, 2_000), 2: 10 * rows ** (1 / 4.3), 3: min(rows, 2e5) ** (1 / 3)}[columns]
-        box = planning.bulk_of(self.bulk.x, self.bulk.extent)
+        box = planning.bulk_of(self.dataset.x, self.dataset.extent)
         return planning.cover(box[0], box[1], nodes / np.where(box[1] > box[0], box[1] - box[0], np.inf))
 
     def _criterion(self, rows: np.ndarray) -> Criterion:
@@ -137,14 +137,14 @@ class _Run:
         )
 
     def _spread(self, lattice: Lattice) -> None:
-        spread = self.bulk.spread(lattice)
+        spread = self.dataset.spread(lattice)
         if self.dense is None:
-            self.dense = on_lattice(spread, self.bulk, self.weight, self.rows, self.criterion)
+            self.dense = on_lattice(spread, self.dataset, self.weight, self.rows, self.criterion)
         else:
-            self.dense = replace(self.dense, spread=place(self.bulk.design.mesh, spread))
+            self.dense = replace(self.dense, spread=place(self.dataset.design.mesh, spread))
 
     def _score(self, parts: Parts) -> Score:
-        return Score(parts, self.width, mesh=self.bulk.design.mesh)
+        return Score(parts, self.width, mesh=self.dataset.design.mesh)
 
     def descend(self, start: np.ndarray, box: Box) -> tuple[Minimum, Callable[[], np.ndarray]]:
         """Descend through as many regions as it takes. Also gives a way to get the totals at the end."""
@@ -173,7 +173,7 @@ class _Run:
             point, edges = run.point, zip(region, box, strict=True)
             stopped = any(((abs(point - edge) < 0.02) & (edge != end)).any() for edge, end in edges)
             residual = np.exp(run.loss) / np.sqrt(self.criterion.weight)
-            if isinstance(parts[0], OnLattice) and residual < _CLEAN * self.bulk.scale.min():
+            if isinstance(parts[0], OnLattice) and residual < _CLEAN * self.dataset.scale.min():
                 self.clean = stopped = True
             if not stopped or len(path) > search.max_steps:
                 break
@@ -206,7 +206,7 @@ class _Run:
         columns, rows, parts = len(self.width), self.rows, Parts()
         narrow = point.copy()
         narrow[:columns] = region.low[:columns]
-        self.bulk.guide = window = window_at(narrow, self.width)
+        self.dataset.guide = window = window_at(narrow, self.width)
         if self.gridded and not self.clean and self._lattice_suits(window):
             assert self.dense is not None
             thin = np.asarray(thin_rows(self.dense, window))[: len(rows)]
@@ -215,19 +215,19 @@ class _Run:
                 # A guarded fit is tame in its thin tails, so a few rows there need not be scored at all.
                 if self.smoother.guarded and thin.mean() <= THINNEST:
                     weight, thin = weight * (self.criterion.weight / weight.sum()), np.zeros_like(thin)
-                weight = place(self.bulk.design.mesh, chunked(weight, tile_sizes().rows))
+                weight = place(self.dataset.design.mesh, chunked(weight, tile_sizes().rows))
                 parts.append(replace(self.dense, weight=weight))
             rows = rows[thin]
         if len(rows):
             widest = window_at(region.high, self.width) if len(point) == columns else None
             pairs = planning.pairs_per_target(
-                self.bulk.x, self.bulk.x[planning.sample(rows, 32)], self.kernel, window
+                self.dataset.x, self.dataset.x[planning.sample(rows, 32)], self.kernel, window
             )
             # A tile of rows from a subset is far wider than any one window.
-            pairs = pairs if self.gridded else max(pairs, len(self.bulk.x))
+            pairs = pairs if self.gridded else max(pairs, len(self.dataset.x))
             some = planning.sample(rows, int(np.clip(_PAIRS / pairs, _LEAST_SUBSET, _GREATEST_SUBSET)))
             weight = self.weight[some] * (self.weight[rows].sum() / self.weight[some].sum())
-            parts += exactly(self.bulk, self.scoring, some, weight, widest, self.criterion)
+            parts += exactly(self.dataset, self.scoring, some, weight, widest, self.criterion)
         return parts
 
     def _lattice_suits(self, window: Window) -> bool:
@@ -238,8 +238,11 @@ class _Run:
             and (np.asarray(self.dense.spread.lattice.spacing) * density <= 1 / 1.25).all()
         ):
             return True
-        lattice = self.bulk.lattice(window, 1.6 * density)
-        if self.bulk.cost(lattice) > 4 * _PAIRS or self.bulk.saving(lattice, window, None, self.bulk.x) < 0:
+        lattice = self.dataset.lattice(window, 1.6 * density)
+        if (
+            self.dataset.cost(lattice) > 4 * _PAIRS
+            or self.dataset.saving(lattice, window, None, self.dataset.x) < 0
+        ):
             return False
         self._spread(lattice)
         return True

@@ -5,14 +5,14 @@ from dataclasses import replace
 import jax
 from jax.sharding import Mesh
 
-from .._engine.batches import map_members
 from .._smoother.many import common_sizes, trimmed
 from .._smoother.smoother import Smoother
-from .criteria import Problem, Scoring, pose
+from .._sums.batches import map_members
+from .criteria import Problem, Scoring, scoring_problem
+from .scales import ColumnScales, scales_of
 from .scan import Effort, effort_for
-from .search import select, select_posed
+from .search import select, select_for
 from .space import Search, Selection
-from .survey import Survey, surveyed
 
 
 def select_many(jobs: list[tuple[Smoother, Scoring, Search]], mesh: Mesh | None) -> list[Selection]:
@@ -32,14 +32,14 @@ def select_many(jobs: list[tuple[Smoother, Scoring, Search]], mesh: Mesh | None)
 
 def _member(
     smoother: Smoother, scoring: Scoring, search: Search, size: int
-) -> tuple[Problem, Survey, Search]:
-    scales = surveyed(smoother)
-    problem = pose(smoother, scoring, smoother.layout.arrange(scales.scored))
+) -> tuple[Problem, ColumnScales, Search]:
+    scales = scales_of(smoother)
+    problem = scoring_problem(smoother, scoring, smoother.layout.arrange(scales.scored))
     rows = {name: getattr(problem, name) for name in ("targets", "y", "weight", "held_out")}
     problem = replace(problem, design=trimmed(problem.design, size), **jax.tree.map(lambda a: a[:size], rows))
     return problem, scales._replace(scored=None), search
 
 
-def _select(member: tuple[Problem, Survey, Search], effort: Effort) -> Selection:
+def _select(member: tuple[Problem, ColumnScales, Search], effort: Effort) -> Selection:
     problem, scales, search = member
-    return select_posed([problem], scales, search, effort)
+    return select_for([problem], scales, search, effort)

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array, fetch, namespace, staged, traced
-from .._engine.chunks import chunks_of
-from .._engine.devices import place, threaded
-from .._engine.loop import sparse_map
-from .._engine.threads import in_threads
+from .._backends.padding import COLUMNS, to_length
 from .._progress import tick
-from .._smoother.padding import COLUMNS, to_length
+from .._sums.chunks import chunks_of
+from .._sums.devices import place, threaded
+from .._sums.loop import sparse_map
+from .._sums.threads import in_threads
 from .criteria import FEW_UNSURE, Criterion, Problem
 
 _BATCH = 16

@@ -9,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array, padded, take
-from .._engine.devices import place, threaded
-from .._engine.exact import Targets
-from .._engine.loop import sparse_map, sparse_sum
-from .._engine.planning import roughness
-from .._engine.threads import in_threads
-from .._engine.tiles import FEW_ROWS, bucket, layout, tile_sizes
+from .._backends.dataset import Dataset
+from .._backends.interface import Query
+from .._backends.nodes import Spread, fit_nodes, fit_points
+from .._backends.tiles import placed, tiled_for
+from .._estimator.target import Fit, Points, Status
 from .._progress import progress
-from .._smoother.backend import Query
-from .._smoother.bulk import Bulk
 from .._smoother.fit import fit_query
-from .._smoother.nodes import Spread, fit_nodes, fit_points
 from .._smoother.smoother import Smoother
-from .._smoother.target import Fit, Points, Status
-from .._smoother.tiled import facing, placed
+from .._sums.devices import place, threaded
+from .._sums.exact import Targets
+from .._sums.loop import sparse_map, sparse_sum
+from .._sums.planning import roughness
+from .._sums.threads import in_threads
+from .._sums.tiles import FEW_ROWS, bucket, layout, tile_sizes
 from .._window import Window
 from .criteria import Criterion, Problem, Scoring, criterion_of, totals, without_own_rows
 from .held_out import held_out, with_level_leverage
@@ -70,17 +70,17 @@ class OnLattice:
 
 
 def on_lattice(
-    spread: Spread, bulk: Bulk, weight: np.ndarray, rows: np.ndarray, criterion: Criterion
+    spread: Spread, dataset: Dataset, weight: np.ndarray, rows: np.ndarray, criterion: Criterion
 ) -> OnLattice:
     """The part that scores these rows; `weight` has an entry for every row."""
-    sources, chunk = bulk.design.sources, tile_sizes().rows
+    sources, chunk = dataset.design.sources, tile_sizes().rows
     arrays = (
         Points(sources.x[rows], sources.basis[rows] if spread.order else None),
         sources.y[rows],
         weight[rows],
     )
-    points, y, weight = place(bulk.design.mesh, chunked(arrays, chunk))
-    return OnLattice(place(bulk.design.mesh, spread), points, y, weight, criterion)
+    points, y, weight = place(dataset.design.mesh, chunked(arrays, chunk))
+    return OnLattice(place(dataset.design.mesh, spread), points, y, weight, criterion)
 
 
 def chunked(rows: Any, chunk: int) -> Any:
@@ -92,7 +92,7 @@ def chunked(rows: Any, chunk: int) -> Any:
 
 
 def exactly(
-    bulk: Bulk,
+    dataset: Dataset,
     scoring: Scoring,
     rows: np.ndarray,
     weight: np.ndarray,
@@ -100,21 +100,23 @@ def exactly(
     criterion: Criterion,
 ) -> list[Problem]:
     """The parts that score these rows exactly, with these weights, at bandwidths up to `widest` if given."""
-    index = bulk.in_reach(bulk.x[rows], widest) if widest is not None and scoring.groups is None else None
-    near, sources = bulk.subset(index), bulk.design.sources
+    index = (
+        dataset.in_reach(dataset.x[rows], widest) if widest is not None and scoring.groups is None else None
+    )
+    near, sources = dataset.subset(index), dataset.design.sources
     design = near.tiles
     if scoring.groups is None:
         own = near.order.inverse()[rows if index is None else np.searchsorted(index, rows)]
     else:
         design, own = design.with_sources(group=near.order.arrange(scoring.groups)), scoring.groups[rows]
-    design = facing(design, len(rows))
+    design = tiled_for(design, len(rows))
     size = tile_sizes().part if len(design.sources.x) > FEW_ROWS else bucket(len(rows))
-    guide = bulk.guide and bulk.guide.sharpness
+    guide = dataset.guide and dataset.guide.sharpness
     order = layout(sources.x[rows], -(-len(rows) // size) * size, design.tile_shape(size)[1], guide)
     x, basis, y = (take(array, order.arrange(rows)) for array in sources[:3])
     group = order.arrange(own) if scoring.criterion == "cv" else np.full(len(x), -1, np.int32)
     weight, design = order.pad_zero(weight.astype(x.dtype)), placed(design, size)
-    changes = held_out(bulk.design, order.arrange(rows), scoring.groups, scoring.criterion == "cv")
+    changes = held_out(dataset.design, order.arrange(rows), scoring.groups, scoring.criterion == "cv")
     whole = Targets(x, basis, group, weight > 0), y, weight, changes
     parts = (jax.tree.map(lambda array, i=i: array[i : i + size], whole) for i in range(0, len(x), size))
     return [Problem(design, at, y, weight, criterion, held_out=changes) for at, y, weight, changes in parts]
@@ -125,11 +127,11 @@ thin_rows = jax.jit(OnLattice.thin)
 
 def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window: Window) -> np.ndarray:
     """The score over all the `scored` rows, with every fit within the tolerance."""
-    bulk, sources = smoother.bulk, smoother.data.sources
+    dataset, sources = smoother.dataset, smoother.data.sources
     weight = np.where(scored, sources.weight, 0)
     criterion = criterion_of(smoother, scoring.criterion, smoother.data.observed, weight)
     total = np.zeros(len(criterion.norm) + 1, smoother.dtype)
-    bulk.guide = bulk.guide or window
+    dataset.guide = dataset.guide or window
     if scoring.groups is None:
         fit = fit_query(smoother, Query(Points(sources.x, sources.basis), scored, window))
         fit = with_level_leverage(fit, smoother.data)
@@ -137,9 +139,9 @@ def score_large(smoother: Smoother, scoring: Scoring, scored: np.ndarray, window
         scored = scored & (fit.status != Status.OK.value)
         total = totals(sources.y, np.where(scored, 0, weight), fit)
     rows = np.flatnonzero(scored)
-    parts = exactly(bulk, scoring, rows, weight[rows], window, criterion) if len(rows) else []
+    parts = exactly(dataset, scoring, rows, weight[rows], window, criterion) if len(rows) else []
     with progress("scoring", "parts", len(parts)) as advance:
-        for part in in_threads(lambda part: part.totals(window), parts, threaded(bulk.design.mesh)):
+        for part in in_threads(lambda part: part.totals(window), parts, threaded(dataset.design.mesh)):
             total = total + part
             advance(1)
     return criterion.score(total)
@@ -154,15 +156,15 @@ def lattice_scorer(
     smoother: Smoother, scoring: Scoring, rows: np.ndarray, narrowest: Window
 ) -> Callable[[Window], np.ndarray] | None:
     """The score of these rows at any wider window, all from one lattice; None if no lattice suits."""
-    bulk, design = smoother.bulk, smoother.data
-    if scoring.groups is not None or design.family or not design.kernel.on_lattice(bulk.x.shape[1]):
+    dataset, design = smoother.dataset, smoother.data
+    if scoring.groups is not None or design.family or not design.kernel.on_lattice(dataset.x.shape[1]):
         return None
-    lattice = bulk.lattice(narrowest, 1.3 * roughness(design.kernel) * narrowest.sharpness)
-    if bulk.cost(lattice) > 2e9:
+    lattice = dataset.lattice(narrowest, 1.3 * roughness(design.kernel) * narrowest.sharpness)
+    if dataset.cost(lattice) > 2e9:
         return None
     criterion = criterion_of(smoother, scoring.criterion, design.observed[rows], design.sources.weight[rows])
-    part = on_lattice(bulk.spread(lattice), bulk, design.sources.weight, rows, criterion)
-    score = Score([part], np.ones(bulk.x.shape[1], smoother.dtype), mesh=design.mesh, follow=False)
+    part = on_lattice(dataset.spread(lattice), dataset, design.sources.weight, rows, criterion)
+    score = Score([part], np.ones(dataset.x.shape[1], smoother.dtype), mesh=design.mesh, follow=False)
     return lambda window: criterion.score(
         score.totals(-np.log(window.precision[None], dtype=smoother.dtype))[0]
     )

@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engine.neighbours import kth_nearest
-from .._engine.planning import sample
+from .._estimator.target import Points, Status
 from .._progress import progress, tick
 from .._smoother.fit import fit_at
 from .._smoother.guard import Guard
 from .._smoother.smoother import Smoother, prepare
-from .._smoother.target import Points, Status
-from .._smoother.widening import evaluate_widening
+from .._smoother.widening import fit_widening
+from .._sums.neighbours import kth_nearest
+from .._sums.planning import sample
 from .._window import Window
 from .criteria import criterion_of
 from .direct import Validation, cross_validate
+from .scales import scales_of
 from .scan import gaussian_ratio
 from .space import Search, Selection, box_of
-from .survey import surveyed
 
 _CLEAR = 2.5
 """How many times its noise's mean square a change must have beyond that noise."""
@@ -52,7 +52,7 @@ class _Reading(NamedTuple):
 def select_plugin(smoother: Smoother, search: Search) -> Selection:
     """For one response. The score is the RSE that a new observation would have, by the asymptotic MISE."""
     x, y, weight = smoother.data.sources.x, smoother.data.observed, smoother.data.sources.weight
-    scales, (rows, columns) = surveyed(smoother), x.shape
+    scales, (rows, columns) = scales_of(smoother), x.shape
     box, ratio = box_of(scales, search.bounds), gaussian_ratio(smoother.data.kernel, columns)
     # The first window holds a few rows for each term.
     point = np.full(columns, ratio + np.log(4 * (columns + 1) / min(rows, _SMALL)) / columns - np.log(2.5))
@@ -62,7 +62,7 @@ def select_plugin(smoother: Smoother, search: Search) -> Selection:
     flat, path = np.minimum(ratio + _FLAT, box.high), list[np.ndarray]()
     with progress("selecting a bandwidth", "trials"):
         for count in sorted({min(rows, _SMALL), rows}):
-            run = _Run(smoother, sample(np.flatnonzero(weight), count), scales.scored, scales.width)
+            run = _Pilot(smoother, sample(np.flatnonzero(weight), count), scales.scored, scales.width)
             for _ in range(2 if count <= _SMALL else 1):
                 reading = run.inflated(np.minimum(point, flat), flat, path)
                 found, risk = run.deflated(reading, flat)
@@ -97,7 +97,7 @@ def select_plugin_likelihood(data: Validation, search: Search, guard: Guard) -> 
         )
         selection = select_plugin(working, search)
         window = Window(1 / selection.bandwidth)
-        eta = evaluate_widening(smoother, rows, window).estimate.astype(float)
+        eta = fit_widening(smoother, rows, window).estimate.astype(float)
     score = cross_validate(smoother, scoring._replace(criterion="cv"), rows, window)
     return selection._replace(
         score=score, path_scores=np.where(np.isnan(selection.path_scores), np.nan, score)
@@ -111,7 +111,7 @@ def _neighbourhood(x: np.ndarray) -> float:
     return float(np.log(1.5 * np.median(np.linalg.norm(offsets, axis=1)) + 1e-30))
 
 
-class _Run:
+class _Pilot:
     """Some of the rows, with columns of random signs beside y, which show how much noise any fit lets through."""
 
     def __init__(self, smoother: Smoother, rows: np.ndarray, scored: np.ndarray, width: np.ndarray) -> None:

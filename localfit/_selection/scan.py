@@ -10,7 +10,7 @@ import numpy as np
 from .._arrays import Array, namespace, traced
 from .._kernels import Weighting
 from .minimise import Box
-from .survey import Survey
+from .scales import ColumnScales
 
 
 class Effort(NamedTuple):
@@ -57,7 +57,7 @@ def _simplex(columns: int, steps: tuple[int, ...]) -> tuple[np.ndarray, float]:
 
 
 def scan_points(
-    kernel: Weighting, scales: Survey, box: Box, effort: Effort, count: Array, most: float
+    kernel: Weighting, scales: ColumnScales, box: Box, effort: Effort, count: Array, most: float
 ) -> tuple[Array, Array]:
     """Log bandwidths relative to the columns' widths, from wide to narrow, and their spacing.
 

@@ -10,17 +10,17 @@ import numpy as np
 from jax import lax
 
 from .._arrays import Array, detach, namespace, staged, traced
-from .._engine.planning import roughness
 from .._progress import progress
 from .._smoother.smoother import Smoother, by_response
-from .criteria import Problem, Scoring, pose
+from .._sums.planning import roughness
+from .criteria import Problem, Scoring, scoring_problem
 from .large import select_large
 from .minimise import Box, Descent, Pattern, Starts, minimise
 from .objective import Score, total_loss
 from .plugin import select_plugin
+from .scales import ColumnScales, scales_of
 from .scan import Effort, effort_for, scan_points
 from .space import Search, Selection, box_of, report, window_at, with_shears
-from .survey import Survey, surveyed
 
 
 def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
@@ -32,11 +32,11 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
             return method(smoother, search=search)
         return _per_response(lambda part, _: method(part, search=search), smoother, None)
 
-    scales = surveyed(smoother)
+    scales = scales_of(smoother)
     scored = smoother.layout.arrange(scales.scored)
-    problem, effort = pose(smoother, scoring, scored), effort_for(len(sources.x), smoother.guarded)
+    problem, effort = scoring_problem(smoother, scoring, scored), effort_for(len(sources.x), smoother.guarded)
     if not separate:
-        return select_posed([problem], scales, search, effort)
+        return select_for([problem], scales, search, effort)
     # One scan serves all responses, as they share its kernel weights.
     points = _scan_points(detach(problem), scales, detach(box_of(scales, search.bounds)), effort)[0]
     losses = problem.criterion.losses(
@@ -44,19 +44,19 @@ def select(smoother: Smoother, scoring: Scoring, search: Search) -> Selection:
     )
 
     def run(part: Smoother, losses: Array) -> Selection:
-        return select_posed([pose(part, scoring, scored)], scales, search, effort, losses)
+        return select_for([scoring_problem(part, scoring, scored)], scales, search, effort, losses)
 
     return _per_response(run, smoother, detach(losses).T, search.bounds, scoring.groups)
 
 
 def select_shared(responses: Sequence[tuple[Smoother, Scoring]], search: Search) -> Selection:
     """Search for one bandwidth for small data whose responses each have weights of their own."""
-    surveys = [surveyed(smoother) for smoother, _ in responses]
+    each_scales = [scales_of(smoother) for smoother, _ in responses]
     problems = [
-        pose(smoother, scoring, smoother.layout.arrange(scales.scored))
-        for (smoother, scoring), scales in zip(responses, surveys, strict=True)
+        scoring_problem(smoother, scoring, smoother.layout.arrange(scales.scored))
+        for (smoother, scoring), scales in zip(responses, each_scales, strict=True)
     ]
-    return select_posed(problems, surveys[0], search, effort_for(len(surveys[0].scored)))
+    return select_for(problems, each_scales[0], search, effort_for(len(each_scales[0].scored)))
 
 
 def _per_response(run: Any, smoother: Smoother, items: Any, *context: Any) -> Selection:
@@ -64,8 +64,12 @@ def _per_response(run: Any, smoother: Smoother, items: Any, *context: Any) -> Se
     return selection._replace(score=selection.score[:, 0])
 
 
-def select_posed(
-    problems: Sequence[Problem], scales: Survey, search: Search, effort: Effort, losses: Array | None = None
+def select_for(
+    problems: Sequence[Problem],
+    scales: ColumnScales,
+    search: Search,
+    effort: Effort,
+    losses: Array | None = None,
 ) -> Selection:
     """Search for the one bandwidth that suits these problems; `losses` are the scan's, if that has been made."""
     width, kernel, box = scales.width, problems[0].design.kernel, box_of(scales, search.bounds)
@@ -101,7 +105,7 @@ def _mean(functions: Sequence[Callable[..., Any]], *arguments: Any) -> Any:
     return jax.tree.map(lambda *each: sum(each) / len(each), *results)
 
 
-def _scan_points(problem: Problem, scales: Survey, box: Box, effort: Effort) -> tuple[Array, Array]:
+def _scan_points(problem: Problem, scales: ColumnScales, box: Box, effort: Effort) -> tuple[Array, Array]:
     # With several columns, all the smoothing in one of them is seldom best, and is slow to evaluate exactly.
     points, spacing = scan_points(
         problem.design.kernel, scales, box, effort, problem.targets.live.sum(), 0.75

@@ -11,7 +11,7 @@ import optax
 from .._arrays import Array, detach, namespace, traced
 from .._window import Window
 from .minimise import Box, Minimum
-from .survey import Survey
+from .scales import ColumnScales
 
 _WIDEST = 1e3
 """In widths of its column: a bandwidth this large is as good as infinite."""
@@ -82,7 +82,7 @@ def _path(points: Array, width: Array, matrix: bool) -> Array:
     return jax.vmap(matrix_at)(points) if traced(points, width) else np.array([*map(matrix_at, points)])
 
 
-def box_of(scales: Survey, bounds: Array) -> Box:
+def box_of(scales: ColumnScales, bounds: Array) -> Box:
     """Below a fifth of the least gap only tied rows have weight, so nothing changes but the cost."""
     xp, bounds = namespace(scales, bounds), bounds.astype(scales.width.dtype)
     least = xp.where(bounds[0] < xp.inf, bounds[0], _WIDEST * scales.width)
@@ -98,7 +98,7 @@ def with_shears(point: Array, box: Box, categorical: Any = False) -> tuple[Array
     return xp.pad(point, (0, len(most))), Box(xp.append(box.low, -most), xp.append(box.high, most))
 
 
-def report(best: Minimum, point: Array, score: Array, scales: Survey, search: Search) -> Selection:
+def report(best: Minimum, point: Array, score: Array, scales: ColumnScales, search: Search) -> Selection:
     """The outcome of the descent that won, which ended at `point` with this score."""
     width, xp = scales.width, namespace(score, point)
     bandwidth = bandwidth_at(point, width, search.matrix)

@@ -14,19 +14,19 @@ import jax
 import numpy as np
 
 from .._arrays import fetch, take
-from .._engine.exact import Sources, Targets
-from .._engine.planning import sample
-from .._engine.reach import RangeIndex
+from .._estimator.target import Fit, Status
 from .._progress import tick
 from .._smoother.smoother import Smoother
-from .._smoother.target import Fit, Status
+from .._sums.exact import Sources, Targets
+from .._sums.planning import sample
+from .._sums.reach import RangeIndex
 from .._window import Window
 from .criteria import Problem, Scoring, criterion_of
 from .held_out import HeldOut, held_out
 from .minimise import Box, Pattern, minimise, pointwise
+from .scales import ColumnScales, middle_gap
 from .scan import effort_for, gaussian_ratio, scan_points
 from .space import window_at
-from .survey import Survey, middle_gap
 
 _CLUSTERS, _CLUSTER_ROWS = 128, 8
 """More clusters would find structure in a smaller share of the rows. A cluster's rows share the cost of its sources."""
@@ -66,7 +66,7 @@ class ThinnedScan:
         box: Box,
     ) -> None:
         self._window, self._points, self._box = window, points, Box(box.low, points.max(0))
-        x, self._fits = smoother.bulk.x, dict[bytes, Fit]()
+        x, self._fits = smoother.dataset.x, dict[bytes, Fit]()
         groups = np.arange(len(x), dtype=np.int32) if scoring.groups is None else scoring.groups
         self._design = replace(smoother.data.with_sources(group=groups), mesh=None)
         self._index = RangeIndex(x, len(x) / _CLUSTER_ROWS)
@@ -85,9 +85,11 @@ class ThinnedScan:
             self._fit(point)
 
     @classmethod
-    def of_bandwidths(cls, smoother: Smoother, scoring: Scoring, scales: Survey, box: Box) -> "ThinnedScan":
+    def of_bandwidths(
+        cls, smoother: Smoother, scoring: Scoring, scales: ColumnScales, box: Box
+    ) -> "ThinnedScan":
         """Points are log(h / width)."""
-        gap = np.minimum(list(map(middle_gap, smoother.bulk.x.T)), scales.width).astype(smoother.dtype)
+        gap = np.minimum(list(map(middle_gap, smoother.dataset.x.T)), scales.width).astype(smoother.dtype)
         rows, free = (
             scales.scored.sum(),
             scales._replace(gap=gap, constant=scales.constant | (box.low >= box.high)),

@@ -1,1 +1,1 @@
-"""The estimator: from kernel sums to fits."""
+"""Data made ready, and fits at any targets in the user's units."""

@@ -7,16 +7,16 @@ import jax
 import numpy as np
 
 from .._arrays import Array, finite_rows, namespace, staged, traced
-from .._engine.ties import repeats
+from .._backends.binned import on_bins
+from .._backends.interface import Backend, Query, in_turn
+from .._backends.lattices import on_lattices
+from .._backends.plan import on_plan
+from .._backends.tiles import Tiles
+from .._estimator.target import Fit, Points, Status
+from .._sums.ties import repeats
 from .._window import Window
-from .backend import Backend, Query, in_turn
-from .hybrid import on_lattices
-from .planned import on_plan
-from .sampled import on_nodes
 from .smoother import Smoother, in_user_units, in_working_units
 from .tails import tail_windows
-from .target import Fit, Points, Status
-from .tiled import Tiles
 
 
 def fit_at(
@@ -32,7 +32,7 @@ def fit_at(
         return jax.tree.map(lambda array: array[:0], fit)
     if len(points.x) > 2048 and not traced(smoother, points, window) and window.precision.ndim == 1:
         own = points.slopes is None and points.x is points.basis is smoother.data.sources.basis
-        tied = smoother.bulk.ties if own else repeats(*jax.tree.leaves(points))
+        tied = smoother.dataset.ties if own else repeats(*jax.tree.leaves(points))
         if tied is not None:
             return fit_at(smoother, points.take(tied[0]), window, extra, trial=trial).take(tied[1])
     known = finite_rows(points.x)
@@ -77,7 +77,7 @@ def backends(smoother: Smoother, query: Query, trial: bool = False) -> Iterator[
             rows.guide = rows.guide or window
             yield partial(on_lattices, rows, trial)
         elif not trial:
-            yield partial(on_nodes, rows, smoother.origin.x)
+            yield partial(on_bins, rows, smoother.origin.x)
 
     def exact(tiles: Callable[[Tiles, Query], tuple[Fit, Array]], query: Query) -> tuple[Fit, Array]:
         query = query.without_span()

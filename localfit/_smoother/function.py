@@ -1,4 +1,4 @@
-"""A local fit as a JAX value: a callable pytree that gives the estimates of `evaluate_widening`."""
+"""A local fit as a JAX value: a callable pytree that gives the estimates of `fit_widening`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array
-from .._engine.loop import unsharded
+from .._estimator.span import Neighbours, window_at
+from .._estimator.target import Points, Status
+from .._sums.loop import unsharded
 from .._window import Window
 from .resolution import came_rounded, too_coarse
 from .smoother import Smoother, by_response, in_working_units
-from .span import Neighbours, window_at
-from .target import Points, Status
-from .widening import evaluate_widening
+from .widening import fit_widening
 
 Function = Callable[[Array], Array]
 """A callable pytree from finite points, (m, d), to some values at each, (m, k)."""
@@ -72,7 +72,7 @@ def _estimates(
         window = window._replace(rows=window.scaled(rows))
 
     def fit_with(smoother: Smoother, window: Window | Neighbours) -> Array:
-        fit = evaluate_widening(smoother, points, window_at(window, points.x, smoother.data))
+        fit = fit_widening(smoother, points, window_at(window, points.x, smoother.data))
         invalid = fit.status == Status.INVALID.value
         if rounded:
             invalid |= too_coarse(rows + origin.x, points.x + origin.x, window)

@@ -9,8 +9,8 @@ from jax import lax
 
 from .. import _monomials as monomials
 from .._arrays import Array, namespace
-from .._engine.exact import Design
 from .._families import Family
+from .._sums.exact import Design
 
 _MOST_SWEEPS, _SETTLED = 100, 1e-7
 """Any global model gives a sound local fit, so one that has not quite settled does no harm."""

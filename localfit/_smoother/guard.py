@@ -8,11 +8,11 @@ import numpy as np
 
 from .. import _monomials as monomials
 from .._arrays import Array
-from .._engine.exact import Design
+from .._estimator.target import Points
 from .._ridge import Ridge
+from .._sums.exact import Design
 from .._warp import Warp
 from .global_fit import GlobalFit, fit_global, global_terms, level_codes
-from .target import Points
 
 
 class Guard(NamedTuple):

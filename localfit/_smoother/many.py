@@ -7,13 +7,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from .._engine.batches import map_members
-from .._engine.exact import Design, Targets
-from .._engine.tiles import bucket, layout, tile_shape
+from .._estimator.local import fit_targets
+from .._estimator.target import Fit, Points
+from .._sums.batches import map_members
+from .._sums.exact import Design, Targets
+from .._sums.tiles import bucket, layout, tile_shape
 from .._window import Window
-from .local import fit_targets
 from .smoother import Smoother, in_user_units, in_working_units
-from .target import Fit, Points
 
 
 def common_sizes(rows: list[int]) -> list[int]:
@@ -45,4 +45,4 @@ def evaluate_many(jobs: list[tuple[Smoother, Points, Window]], mesh: Mesh | None
 
 
 def _fit(member: tuple[Design, Targets, Window], _: Any) -> Fit:
-    return fit_targets(*member, careful=True)[0]._replace(rank=None, reliance=None)
+    return fit_targets(*member, careful=True)[0]._replace(rank=None, global_weights=None)

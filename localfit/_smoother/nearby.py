@@ -8,8 +8,8 @@ import scipy
 from jax import lax
 
 from .._arrays import Array, detach, namespace, take, traced
-from .._engine.neighbours import kth_smallest
-from .._engine.planning import sample
+from .._sums.neighbours import kth_smallest
+from .._sums.planning import sample
 
 _FEWEST_NEIGHBOURS = 20
 """A neighbourhood holds 2√n rows, but at least this many.

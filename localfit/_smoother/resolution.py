@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from .._arrays import Array, detach, namespace
+from .._estimator.span import Neighbours
 from .._window import Window
-from .span import Neighbours
 
 _COARSEST = 0.03
 """In bandwidths. Rounding then moves an estimate by up to about 1% of the curve's change across a window."""

@@ -8,12 +8,12 @@ import numpy as np
 from jax import lax
 
 from .._arrays import Array, detach, namespace, traced
+from .._estimator.target import Points
 from .._families import least_dispersion
 from .._window import Window
 from .nearby import Neighbourhoods, with_levels_placed
 from .smoother import Smoother
-from .target import Points
-from .widening import evaluate_widening
+from .widening import fit_widening
 
 Selected = TypeVar("Selected")
 
@@ -70,7 +70,7 @@ def robustness(
     def one_round(factors: Array, step: Array) -> Array:
         nonlocal near
         current = reweighted(factors) if traced(step) or step else smoother
-        estimate = evaluate_widening(current, rows, window).estimate[:, 0]
+        estimate = fit_widening(current, rows, window).estimate[:, 0]
         if family is None:
             sizes = abs(y - estimate)
         else:

@@ -12,18 +12,18 @@ from jax import lax
 from jax.sharding import Mesh
 
 from .._arrays import Array, column_range, detach, namespace, take, traced
-from .._engine.exact import Design, Sources, limits_of
-from .._engine.tiles import FEW_ROWS, Layout, bucket
+from .._backends.dataset import Dataset
+from .._backends.plan import Plan
+from .._estimator.target import Fit, Points
 from .._families import Family
 from .._kernels import Weighting
 from .._progress import progress
+from .._sums.exact import Design, Sources, limits_of
+from .._sums.tiles import FEW_ROWS, Layout, bucket
 from .._warp import Warp
 from .._window import Window
-from .bulk import Bulk
 from .global_fit import GlobalFit, fit_global, global_gradient
 from .guard import TEXTBOOK, Guard, cast, global_offset, warped, with_guard
-from .planned import Plan
-from .target import Fit, Points
 
 ALWAYS_EXACT = 5_000
 """Up to this many rows the method "auto" is the exact one."""
@@ -102,31 +102,35 @@ class Smoother:
         return replace(plain, data=replace(plain.data.with_sources(noise=weight), ridge=ridge))
 
     @cached_property
-    def bulk(self) -> Bulk:
+    def dataset(self) -> Dataset:
         """The rows, with what has been worked out about them."""
-        bulk = Bulk(self.data, self.engine.tolerance, forced=self.engine.method == "lattice")
-        bulk.guide = self.guide
+        dataset = Dataset(self.data, self.engine.tolerance, forced=self.engine.method == "lattice")
+        dataset.guide = self.guide
         if self.plan is not None:
-            bulk.order = Layout(self.plan.order, len(bulk.x))
+            dataset.order = Layout(self.plan.order, len(dataset.x))
         elif self.ordered:
-            rows = len(bulk.x)
-            bulk.order = Layout(np.minimum(np.arange(bucket(rows), dtype=np.int32), rows - 1), rows)
-        return bulk
+            rows = len(dataset.x)
+            dataset.order = Layout(np.minimum(np.arange(bucket(rows), dtype=np.int32), rows - 1), rows)
+        return dataset
 
     @property
     def layout(self) -> Layout:
         """The spatial order of the rows."""
-        return self.bulk.order
+        return self.dataset.order
 
     @property
     def design(self) -> Design:
         """The data as the exact engine takes it."""
-        return self.bulk.tiles
+        return self.dataset.tiles
 
     @property
-    def condensed(self) -> Bulk:
-        """`bulk`, for fits that leave no row out."""
-        return self.bulk if len(self.bulk.x) <= FEW_ROWS // 2 or traced(self.data) else self.bulk.condensed
+    def condensed(self) -> Dataset:
+        """`dataset`, for fits that leave no row out."""
+        return (
+            self.dataset
+            if len(self.dataset.x) <= FEW_ROWS // 2 or traced(self.data)
+            else self.dataset.condensed
+        )
 
     def in_order(self) -> "Smoother":
         """The same fit by the exact engine, with the rows in their spatial order, so that no trace sorts them."""
@@ -163,7 +167,7 @@ class Smoother:
             ridge = data.ridge._replace(level_ridges=pick(data.ridge.level_ridges))
             part = replace(part, data=replace(data, ridge=ridge), global_fit=own)
         if not self.large:
-            part.bulk.order = self.layout
+            part.dataset.order = self.layout
         return part
 
 

@@ -6,8 +6,8 @@ So beyond a knot near either end of a warped column, a guarded window grows to r
 import numpy as np
 
 from .._arrays import Array, namespace
-from .._engine.exact import Design
-from .._engine.lattice import within
+from .._sums.exact import Design
+from .._sums.lattice import within
 from .._warp import Warp
 from .._window import Window
 

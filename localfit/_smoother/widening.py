@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 
 from .._arrays import Array, namespace, traced
+from .._backends.nodes import term_count
+from .._estimator.target import Fit, Points, Status
 from .._window import Window
 from .fit import fit_at
-from .nodes import term_count
 from .smoother import Smoother, in_working_units
 from .tails import grown
-from .target import Fit, Points, Status
 
 _FACTORS = 0.5 ** np.arange(100)
 
@@ -25,7 +25,7 @@ _FARTHEST = 1e9
 """The leverage beyond which a guarded estimate is marked too. No row then lies within about six bandwidths."""
 
 
-def evaluate_widening(smoother: Smoother, points: Points, window: Window, extra: str | None = None) -> Fit:
+def fit_widening(smoother: Smoother, points: Points, window: Window, extra: str | None = None) -> Fit:
     """`fit_at`, with each failed target refitted and, unless traced, marked `WIDENED` or `REDUCED`.
 
     The narrowest window that identifies an estimate extrapolates wildly from a couple of rows. So a window

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array, fetch, padded
-from .._engine.chunks import map_chunks
-from .._engine.planning import sample
-from .._engine.tiles import bucket
 from .._progress import progress
+from .._sums.chunks import map_chunks
+from .._sums.planning import sample
+from .._sums.tiles import bucket
 from .derivative import Derivatives, kernel_derivatives
 
 _times = partial(jnp.matmul, precision="highest")
@@ -20,7 +20,7 @@ _CHUNK = 2**19
 """Targets times rows times columns, in one call."""
 
 
-class Data(NamedTuple):
+class PaddedRows(NamedTuple):
     """Rows on a unit scale, padded with zero weights; and each one's noise standard deviation."""
 
     x: Array
@@ -29,7 +29,7 @@ class Data(NamedTuple):
     noise: Array
 
     @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray, sigma: float) -> "Data":
+    def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray, sigma: float) -> "PaddedRows":
         size = min(bucket(len(x)), -(-len(x) // 256) * 256)
         return jax.device_put(padded(cls(x, y, weights, sigma / np.sqrt(weights)), size))
 
@@ -50,26 +50,26 @@ class Step(NamedTuple):
     ratio: np.ndarray
 
 
-def _derivatives(data: Data, target: Array, bandwidth: Array) -> Derivatives:
+def _derivatives(data: PaddedRows, target: Array, bandwidth: Array) -> Derivatives:
     offsets = data.x - target[None]
     return kernel_derivatives(offsets / bandwidth[None], offsets, data.weights)
 
 
 @jax.jit
-def _readings(data: Data, rows: tuple[Array, Array]) -> Reading:
+def _readings(data: PaddedRows, rows: tuple[Array, Array]) -> Reading:
     equivalent, changes, identified = jax.vmap(lambda *row: _derivatives(data, *row)[:3])(*rows)
     deviation = jnp.sqrt(_times(data.noise**2, changes**2))
     return Reading(_times(equivalent, data.y), _times(data.y, changes), deviation, identified)
 
 
-def read(data: Data, targets: np.ndarray, bandwidths: np.ndarray) -> Reading:
+def read(data: PaddedRows, targets: np.ndarray, bandwidths: np.ndarray) -> Reading:
     """For a bandwidth per target."""
     size = int(np.clip(_CHUNK // data.x.size, 1, 16))
     return map_chunks(_readings, data, (targets, bandwidths), size)
 
 
 @jax.jit
-def _pooled(data: Data, targets: Array, bandwidth: Array, rows: Array) -> Array:
+def _pooled(data: PaddedRows, targets: Array, bandwidth: Array, rows: Array) -> Array:
     """Σ Zⱼ² over its mean plus 2√(log n) times the root of tr Pⱼ², with Pⱼ the covariance of the Zⱼ."""
     tiny = jnp.finfo(data.x.dtype).tiny
 
@@ -87,7 +87,7 @@ def _pooled(data: Data, targets: Array, bandwidth: Array, rows: Array) -> Array:
     return jnp.where(identified.all(), jnp.sqrt((change**2).sum(0) / (threshold + tiny)), 0)
 
 
-def widened(data: Data, targets: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, Reading]:
+def widened(data: PaddedRows, targets: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, Reading]:
     """The bandwidths, doubled for any target that is too far from the data, and what they give."""
     bandwidth = np.array(np.broadcast_to(start, targets.shape))
     reading = read(data, targets, bandwidth)
@@ -101,7 +101,7 @@ def widened(data: Data, targets: np.ndarray, start: np.ndarray) -> tuple[np.ndar
 
 
 def local(
-    data: Data, rows: int, targets: np.ndarray, start: float, factor: float
+    data: PaddedRows, rows: int, targets: np.ndarray, start: float, factor: float
 ) -> tuple[list[Step], Reading]:
     """The steps for each target by itself. Its last bandwidths give the reading."""
     bandwidth, reading = widened(data, targets, np.asarray(start))
@@ -123,7 +123,7 @@ def local(
     return steps, reading
 
 
-def pooled(data: Data, rows: int, start: float, factor: float) -> list[Step]:
+def pooled(data: PaddedRows, rows: int, start: float, factor: float) -> list[Step]:
     """The steps for one bandwidth per column, from the statistics at up to 32 rows together."""
     targets = sample(np.asarray(data.x[:rows]), int(np.clip(2**25 // data.x.size, 2, 32)))
     bandwidth, active, steps = np.full(targets.shape[1], start), np.ones(targets.shape[1], bool), list[Step]()

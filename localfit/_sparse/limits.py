@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import scipy
 
+from .._estimator.target import Points
 from .._inference.limits import Inference, Limits, Request
 from .._inference.linear import Correction, LinearSmoother, TooFew
 from .._limits import MOST_TERMS
-from .._smoother.target import Points
 from .._window import Window
 from .partial import PartialFit
 from .ranks import Ranks

@@ -11,14 +11,14 @@ import jax
 import numpy as np
 
 from .._arrays import Array, namespace
+from .._estimator.target import Fit, Points, Status
 from .._inference.linear import Prepare
 from .._inputs.search import checked_search
 from .._selection.criteria import Scoring
 from .._selection.search import select
 from .._smoother.function import LocalFunction
 from .._smoother.smoother import Smoother
-from .._smoother.target import Fit, Points, Status
-from .._smoother.widening import evaluate_widening
+from .._smoother.widening import fit_widening
 from .._window import Window
 from .ranks import Ranks
 from .structure import Structure, products, slopes
@@ -194,4 +194,4 @@ class PartialFit:
         return np.hstack([self._local(self.smoother(part), points).estimate for part in parts])
 
     def _local(self, smoother: Smoother, points: Points, extra: str | None = None) -> Fit:
-        return evaluate_widening(smoother, points, Window(1 / self.bandwidth), extra)
+        return fit_widening(smoother, points, Window(1 / self.bandwidth), extra)

@@ -10,7 +10,7 @@ import numpy as np
 from .._progress import progress
 from .directions import ORDERS, Block, Directions
 from .screening import columns_of, screened, size
-from .working import Blocks, Problem, Solved, Working
+from .working import Blocks, SearchData, Solved, Working
 
 IRRELEVANT, LINEAR, NONLINEAR = range(3)
 
@@ -50,7 +50,7 @@ class RoleSearch:
     def __init__(self, z: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
         """`y` is standardised too."""
         root = np.sqrt(weights / weights.mean())
-        self.problem, self.columns = Problem(Directions(z), y * root, root), z.shape[1]
+        self.problem, self.columns = SearchData(Directions(z), y * root, root), z.shape[1]
         # The chance of a false role falls with n, so that the choice is consistent.
         self.strictness = -math.log(min(0.05, 5 / len(z)))
         with progress("sorting the columns", "steps") as self._advance:

@@ -18,7 +18,7 @@ _ROUNDING = 1e-18
 """The least noise variance, beside y's of 1."""
 
 
-class Problem(NamedTuple):
+class SearchData(NamedTuple):
     """The data of a search. `y` is standardised, and already multiplied by the roots of the weights."""
 
     directions: Directions
@@ -40,7 +40,7 @@ class Test(NamedTuple):
 class Working:
     """A model, with an orthonormal basis of its span."""
 
-    problem: Problem
+    problem: SearchData
     blocks: Blocks
     span: np.ndarray
 
@@ -80,7 +80,7 @@ class Working:
 class Solved:
     """A model fitted from scratch, so that each coefficient is known."""
 
-    def __init__(self, problem: Problem, blocks: Blocks) -> None:
+    def __init__(self, problem: SearchData, blocks: Blocks) -> None:
         ordered = [(), *sorted(blocks)]
         design = np.column_stack([problem.columns(block) for block in ordered])
         span, self._root, kept = _orthonormal(design, len(design))

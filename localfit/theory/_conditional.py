@@ -11,14 +11,14 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from .._arrays import Array, traced
+from .._estimator.equivalent import itself, summaries
+from .._estimator.target import Points
 from .._inputs.arrays import check_values, float_type, numbers, shaped_data, shaped_targets
 from .._inputs.bandwidth import checked_window
 from .._inputs.kernel import KernelLike, checked_kernel
 from .._inputs.terms import Basis, basis_values, check_terms, target_points
 from .._kernels import Weighting
 from .._limits import check_results
-from .._smoother.equivalent import itself, summaries
-from .._smoother.target import Points
 from .._window import Window
 from ._arguments import Field, Function, require, scalar_function
 

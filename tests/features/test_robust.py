@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import localfit as lf
-from localfit._engine.devices import computing_on, device_of
+from localfit._sums.devices import computing_on, device_of
 
 
 def windows(bandwidth):

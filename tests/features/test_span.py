@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
 
 import localfit as lf
-from localfit._engine.neighbours import kth_nearest
+from localfit._sums.neighbours import kth_nearest
 
 generator = np.random.default_rng(0)
 X = np.sort(generator.beta(2, 4, 300))

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from surfaces import TARGETS, draw, error, truth
 
 import localfit as lf
-from localfit._learning import auto, lesson
+from localfit._learning import auto, folds
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +120,7 @@ def test_an_outlying_x_does_not_spoil_the_rest(model):
 def test_the_path_for_large_data_is_as_accurate(monkeypatch, basis):
     x, y = draw(4)
     small = lf.fit(x, y, basis=basis)
-    monkeypatch.setattr(lesson, "SMALL", 100)
+    monkeypatch.setattr(folds, "SMALL", 100)
     large = lf.fit(x, y, basis=basis)
     assert error(large, x) < 1.25 * error(small, x)
     assert large.cv_error == pytest.approx(np.linalg.norm(y - truth(x)) / np.linalg.norm(y), rel=0.12)

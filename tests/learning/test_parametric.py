@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from surfaces import draw
 
 import localfit as lf
-from localfit._learning import lesson, parametric
+from localfit._learning import folds, parametric
 from localfit._paper import surface
 
 
@@ -50,7 +50,7 @@ def test_another_optimiser_can_be_used():
 
 
 def test_a_sample_of_large_data_is_searched_and_all_of_it_then_used(monkeypatch):
-    monkeypatch.setattr(lesson, "SMALL", 200)
+    monkeypatch.setattr(folds, "SMALL", 200)
     monkeypatch.setattr(parametric, "_SAMPLE", 120)
     found = lf.fit(*draw(2, rows=500, function=plain_waves), basis=Waves(14.0, 13.0)).basis
     assert (found.a, found.b) == pytest.approx((16, 12), rel=0.005)

@@ -77,14 +77,14 @@ def test_cv_error_leaves_each_group_out_of_both_stages(rule):
 
 def test_the_search_descends_on_a_score_that_leaves_each_fold_out_of_both_stages():
     x, y = draw(1, rows=100)
-    lesson = lf.fit(x, y, H, basis="prefit")._state.average.lesson
+    folded = lf.fit(x, y, H, basis="prefit")._state.average.folded
     point, direction = np.log([0.2, 0.5, 0.15, 0.4]), np.array([0.5, -0.3, 0.7, 0.4])
 
     def residuals(point):
         second, first = np.exp(point).reshape(2, 2) * np.ptp(x, axis=0)
-        return held_out_residuals(x, y, lesson.fold, first=first, second=second, degree=2)
+        return held_out_residuals(x, y, folded.fold, first=first, second=second, degree=2)
 
-    crossfit = lesson.crossfit
+    crossfit = folded.crossfit
     bases = crossfit.first_stage(2, lf._window.Window(np.exp(-point[2:]) / np.ptp(x, axis=0)))
     found = crossfit.residuals(crossfit.on_bases(bases), point[:2])
     np.testing.assert_allclose(found, residuals(point), atol=1e-8)

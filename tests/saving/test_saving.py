@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from peers.data import NEW, D
 
 import localfit as lf
-from localfit._archive import file as archive
+from localfit._saving import file as archive
 
 FILES = Path(__file__).parent / "formats"
 DATED = D.assign(

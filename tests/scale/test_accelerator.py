@@ -9,8 +9,8 @@ import reference
 from numpy.testing import assert_allclose
 
 import localfit as lf
-from localfit._engine import devices
 from localfit._selection import objective
+from localfit._sums import devices
 
 X, Y = reference.sample(0, 100, 1)
 

@@ -25,7 +25,7 @@ def test_targets_are_shared_out(count):
 
 
 def test_sources_too_big_for_one_device_are_shared_out(monkeypatch):
-    monkeypatch.setattr("localfit._smoother.local.memory", lambda: 1)
+    monkeypatch.setattr("localfit._estimator.local.memory", lambda: 1)
     jax.clear_caches()
     model, alone = lf.fit(X, Y, 0.02, devices=jax.devices()), lf.fit(X, Y, 0.02)
     assert_allclose(model.predict(Q), alone.predict(Q), atol=1e-8)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import localfit as lf
-from localfit._engine.reach import RangeIndex
+from localfit._sums.reach import RangeIndex
 
 pytestmark = pytest.mark.filterwarnings("ignore::localfit.WindowWarning")
 

@@ -9,12 +9,12 @@ import reference
 from numpy.testing import assert_allclose, assert_array_equal
 
 import localfit as lf
-from localfit._smoother.backend import Query, in_turn
-from localfit._smoother.hybrid import on_lattices
-from localfit._smoother.planned import on_plan
-from localfit._smoother.sampled import on_nodes
+from localfit._backends.binned import on_bins
+from localfit._backends.interface import Query, in_turn
+from localfit._backends.lattices import on_lattices
+from localfit._backends.plan import on_plan
+from localfit._estimator.target import Fit, Points
 from localfit._smoother.smoother import in_user_units
-from localfit._smoother.target import Fit, Points
 
 X, Y = reference.sample(0, 1500, 1)
 # The last two lie so far outside the data that only the careful pass can serve them.
@@ -22,10 +22,10 @@ TARGETS = np.append(np.linspace(0.02, 0.98, 40), [-0.75, 1.75])[:, None]
 H = 0.05
 
 BACKENDS = {
-    "quick tiles": (lambda smoother: smoother.bulk.exact.quick, 1e-9, 40),
-    "careful tiles": (lambda smoother: smoother.bulk.exact.careful, 1e-6, 42),
-    "lattices": (lambda smoother: partial(on_lattices, smoother.bulk, False), 1e-3, 40),
-    "nodes as rows": (lambda smoother: partial(on_nodes, smoother.bulk, smoother.origin.x), 1e-3, 40),
+    "quick tiles": (lambda smoother: smoother.dataset.exact.quick, 1e-9, 40),
+    "careful tiles": (lambda smoother: smoother.dataset.exact.careful, 1e-6, 42),
+    "lattices": (lambda smoother: partial(on_lattices, smoother.dataset, False), 1e-3, 40),
+    "nodes as rows": (lambda smoother: partial(on_bins, smoother.dataset, smoother.origin.x), 1e-3, 40),
     "plan": (lambda smoother: partial(on_plan, smoother.data, lf.plan(X, H)), 1e-3, 40),
 }
 

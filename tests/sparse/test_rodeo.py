@@ -19,7 +19,7 @@ H = np.array([[0.2, 0.5, 0.3, 0.9], [0.1, 0.4, 0.6, 0.5]])
 
 
 def test_the_statistic_is_the_derivative_of_the_fit_in_each_bandwidth():
-    reading = greedy.read(greedy.Data.of(X, Y, WEIGHTS, 0.5), TARGETS, H)
+    reading = greedy.read(greedy.PaddedRows.of(X, Y, WEIGHTS, 0.5), TARGETS, H)
 
     def fit(h):
         return lf.smooth(X, Y, TARGETS, lf.PerTarget(h), weights=WEIGHTS)
@@ -31,7 +31,7 @@ def test_the_statistic_is_the_derivative_of_the_fit_in_each_bandwidth():
 
 def test_its_standard_deviation_matches_simulation():
     draws = MEAN + np.random.default_rng(1).normal(0, 0.5, (600, 500)) / np.sqrt(WEIGHTS)
-    readings = [greedy.read(greedy.Data.of(X, y, WEIGHTS, 0.5), TARGETS, H) for y in draws]
+    readings = [greedy.read(greedy.PaddedRows.of(X, y, WEIGHTS, 0.5), TARGETS, H) for y in draws]
     assert_allclose(np.std([each.change for each in readings], axis=0), readings[0].deviation, rtol=0.1)
 
 

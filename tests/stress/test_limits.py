@@ -101,6 +101,6 @@ def test_threads_agree_with_one_thread_and_keep_its_precision(x64_off):
 def test_a_dropped_model_frees_its_rows_at_once():
     model = lf.fit(*reference.sample(0, 9_000, 1), 0.02)
     model.predict([0.5])
-    rows = weakref.ref(model._state.training.smoother.bulk)
+    rows = weakref.ref(model._state.training.smoother.dataset)
     del model
     assert rows() is None

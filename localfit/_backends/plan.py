@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from .._arrays import Array, column_range, detach, namespace
-from .._engine.chunks import map_chunks
-from .._engine.exact import Design
-from .._engine.lattice import Lattice
-from .._engine.tiles import read_size
-from .backend import Query
+from .._estimator.target import Fit, Points
+from .._sums.chunks import map_chunks
+from .._sums.exact import Design
+from .._sums.lattice import Lattice
+from .._sums.tiles import read_size
+from .interface import Query
 from .nodes import Spread, Surface, fit_nodes, fit_points, spread_rows, term_count
-from .target import Fit, Points
 
 
 @jax.tree_util.register_dataclass

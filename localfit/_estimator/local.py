@@ -11,10 +11,10 @@ import numpy as np
 
 from .. import _monomials as monomials
 from .._arrays import Array, fetch, staged
-from .._engine.devices import memory, over_rows, over_shards
-from .._engine.exact import Design, Sources, Sums, Targets, equivalent_sums, kernel_sums
-from .._engine.tiles import SMALL, tile_sizes
 from .._solve import dot
+from .._sums.devices import memory, over_rows, over_shards
+from .._sums.exact import Design, Sources, Sums, Targets, equivalent_sums, kernel_sums
+from .._sums.tiles import SMALL, tile_sizes
 from .._window import Window
 from .likelihood import fit_likelihood
 from .target import Fit, Points, solve_target, squares_penalty

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import Array, traced
+from .._estimator.target import Fit, Points
 from .._window import Window
-from .target import Fit, Points
 
 
 class Query(NamedTuple):

@@ -10,18 +10,18 @@ import numpy as np
 
 from .. import _monomials as monomials
 from .._arrays import Array, fetch, namespace, padded, staged, take, traced
-from .._engine.devices import place, threaded
-from .._engine.exact import Design, Sources, Targets
-from .._engine.planning import pairs_per_target, sample
-from .._engine.threads import in_threads
-from .._engine.tiles import FEW_ROWS, Layout, bucket, layout, tile_shape, tile_sizes
+from .._estimator.local import fit_gradient, fit_responses, splits_sources
+from .._estimator.target import Fit, Points
 from .._kernels import LATTICE_COLUMNS
 from .._progress import progress
+from .._sums.devices import place, threaded
+from .._sums.exact import Design, Sources, Targets
+from .._sums.planning import pairs_per_target, sample
+from .._sums.threads import in_threads
+from .._sums.tiles import FEW_ROWS, Layout, bucket, layout, tile_shape, tile_sizes
 from .._window import Window
-from .backend import Query
-from .local import fit_gradient, fit_responses, splits_sources
+from .interface import Query
 from .padding import can_pad, padded_design, padded_targets, padded_window, term_places, to_length
-from .target import Fit, Points
 
 
 def spatial_order(x: Array, window: Window | None, least: int = 0) -> Layout:
@@ -71,7 +71,7 @@ class Tiles:
 
     def _fit(self, query: Query, careful: bool) -> tuple[Fit, Array]:
         query, count = query.without_span(), len(query.live)
-        design, under_trace = facing(self.design, count), staged(self.design, query)
+        design, under_trace = tiled_for(self.design, count), staged(self.design, query)
         whole = count if count <= 32 else bucket(count)  # Under `vmap`, padding would fill a tile for each.
         size, step = (whole, whole) if under_trace else _chunking(design, query.points, query.window)
         x = query.points.x
@@ -119,7 +119,9 @@ class Tiles:
             fit, unsure = fit_gradient(design, targets, window, slopes, careful=careful)
         else:
             fit, unsure = fit_responses(design, targets, window, extra, careful)
-        fit = fit._replace(reliance=None, influence=None, variance=fit.variance if query.extra else None)
+        fit = fit._replace(
+            global_weights=None, influence=None, variance=fit.variance if query.extra else None
+        )
         fit, unsure = jax.tree.map(lambda array: array[: rows.rows], fetch((fit, unsure)))
         if pad:
             own = slice(self.design.sources.y.shape[1])
@@ -128,7 +130,7 @@ class Tiles:
         return fit, unsure
 
 
-def facing(design: Design, targets: int) -> Design:
+def tiled_for(design: Design, targets: int) -> Design:
     """The design, told whether this many targets are so few that a whole tile of them would reach every row."""
     rows, columns = design.sources.x.shape
     return replace(

@@ -10,8 +10,8 @@ import numpy as np
 import scipy
 
 from .._arrays import Array
-from .._engine.lattice import Lattice, coarsen, refine
-from .span import Span
+from .._estimator.span import Span
+from .._sums.lattice import Lattice, coarsen, refine
 
 _BALLS = np.linspace(np.log(0.35), np.log(3.3), 16)
 """The logs of the radii that are counted, over the least that a lattice is meant for."""
@@ -20,7 +20,7 @@ _POOLED = 25
 """The fewest nodes that the wiggles' size is taken from. With fewer it dips by chance; more are less local."""
 
 
-class Level(NamedTuple):
+class Resolution(NamedTuple):
     """A lattice, and the nodes to fit on it. Those whose windows are wider take their fits from the next level."""
 
     lattice: Lattice
@@ -30,12 +30,12 @@ class Level(NamedTuple):
     roughness: Array = None  # how far the true log strays from that
 
 
-def levels(span: Span, lattice: Lattice, counts: np.ndarray, stray: np.ndarray) -> list[Level]:
+def levels(span: Span, lattice: Lattice, counts: np.ndarray, stray: np.ndarray) -> list[Resolution]:
     """From fine to coarse. The first lattice is for radii from the span's least, and each next one for twice that.
 
     `counts` are the rows, spread onto it, and `stray` those that it does not span. All are in the user's units.
     """
-    found, least = list[Level](), span.least
+    found, least = list[Resolution](), span.least
     while True:
         coarser = lattice.coarser
         if len(lattice.shape) == 1 or span.share > 0.9:  # Neighbours are then cheap, or the counts level off.
@@ -46,7 +46,7 @@ def levels(span: Span, lattice: Lattice, counts: np.ndarray, stray: np.ndarray) 
         radius, used = np.exp(refine(smooth, lattice.shape)[..., 0]), counts != 0
         wide = (radius >= 2 * least) & (max(lattice.shape) > 8)
         wanted = used & ~wide & (radius > (0.55 if found else 0.42) * least)
-        found.append(Level(lattice, wanted, wide, smooth, np.hypot(wiggles, blur[..., None])))
+        found.append(Resolution(lattice, wanted, wide, smooth, np.hypot(wiggles, blur[..., None])))
         if not (wide & used).any():
             return found
         lattice, counts, least = coarser, coarsen(counts[..., None])[..., 0], 2 * least

@@ -10,7 +10,7 @@ from .._window import Window
 from .planning import GOLDEN, sample
 
 
-class Cells:
+class CellIndex:
     """The rows, filed in a coarse grid whose outermost cells are unbounded."""
 
     def __init__(self, x: np.ndarray, weight: np.ndarray) -> None:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from .. import _monomials as monomials
 from .._arrays import Array, take
-from .._engine.exact import Sums
 from .._ridge import Ridge, about_mean
 from .._solve import REMOTE, dot, factorise
+from .._sums.exact import Sums
 
 
 class Status(IntEnum):
@@ -75,8 +75,8 @@ class Fit(NamedTuple):
     coefficients: Array = None  # α̂ of (3): (M, terms, k)
     gradient: Array | None = None  # (M, d, k)
     on_lattice: Array = None  # whether the lattice served this target, where it might have
-    reliance: Array = None  # (M, terms) the estimate's derivative in the global model's coefficients
-    borrowed: Array = (
+    global_weights: Array = None  # (M, terms) the estimate's derivative in the global model's coefficients
+    level_weights: Array = (
         None  # (M, columns of categories) its derivative in the effect of the target's own level
     )
     influence: Array = None  # (M, terms) (XᵀWX)⁻¹ times the target's row, from which ℓ(x) follows
@@ -131,16 +131,18 @@ def solve_target(
     if ridge is not None and ridge.covariance is not None:
         # What the penalty keeps the local fit from reproducing, the estimate takes from the global model.
         if penalty.ndim == 1:
-            reliance = jnp.pad(penalty * influence[1:] / (ridge.deviation * unit), (1, 0))
+            global_weights = jnp.pad(penalty * influence[1:] / (ridge.deviation * unit), (1, 0))
         else:
-            reliance = dot(ridge.localiser(sums.centre, unit, degree).T, dot(penalty, influence[None])[None])
+            global_weights = dot(
+                ridge.to_local_terms(sums.centre, unit, degree).T, dot(penalty, influence[None])[None]
+            )
         terms = monomials.evaluate((z / unit + sums.centre - ridge.mean) / ridge.deviation, degree)
-        noise = dot(ridge.covariance, reliance[None])
-        fit = fit._replace(leverage=fit.leverage + dot(noise, terms), reliance=reliance)
+        noise = dot(ridge.covariance, global_weights[None])
+        fit = fit._replace(leverage=fit.leverage + dot(noise, terms), global_weights=global_weights)
         if fit.variance is not None:
-            fit = fit._replace(variance=fit.variance + dot(noise, 2 * terms - reliance))
+            fit = fit._replace(variance=fit.variance + dot(noise, 2 * terms - global_weights))
     if sums.own is not None:
-        fit = fit._replace(borrowed=1 - dot(sums.own.reshape(-1, len(row)), influence[None]))
+        fit = fit._replace(level_weights=1 - dot(sums.own.reshape(-1, len(row)), influence[None]))
     if extra == "coefficients":
         scaled = monomials.recentre(jax.vmap(factor.solve, 1, 1)(responses), z, degree)
         return fit._replace(coefficients=scaled * monomials.evaluate(unit, degree)[:, None])

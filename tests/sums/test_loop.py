@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from localfit._engine.loop import sparse_map, sparse_sum
+from localfit._sums.loop import sparse_map, sparse_sum
 
 ACTIVE = np.array([True, False, True, True, False])
 

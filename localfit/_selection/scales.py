@@ -6,9 +6,9 @@ import numpy as np
 import scipy
 
 from .._arrays import Array, detach, namespace, traced
-from .._engine.lattice import within
-from .._engine.planning import sample
 from .._smoother.smoother import Smoother
+from .._sums.lattice import within
+from .._sums.planning import sample
 
 _SAMPLE = 1024
 
@@ -22,7 +22,7 @@ THINNEST = 0.005
 """The greatest share of large data that counts as its thin tails."""
 
 
-class Survey(NamedTuple):
+class ColumnScales(NamedTuple):
     """Scales of each column, none of which an outlying row or the choice of units affects."""
 
     width: Array  # the range without isolated rows; 1 for a constant column
@@ -32,21 +32,21 @@ class Survey(NamedTuple):
     scored: Array  # (N,) the rows that are not isolated
 
 
-def survey(x: Array, weight: Array) -> Survey:
-    """Survey the rows of positive weight."""
+def column_scales(x: Array, weight: Array) -> ColumnScales:
+    """Those of the rows of positive weight."""
     x, weight = detach((x, weight))
     if not traced(x, weight) and len(x) > 8 * _SAMPLE:
-        return _survey_many(x, weight)
-    return _survey(x, weight)
+        return _scales_of_many(x, weight)
+    return _scales(x, weight)
 
 
-def surveyed(smoother: Smoother) -> Survey:
-    """Survey a smoother's rows. A warp draws an isolated row in, but its basis is as far off as before."""
+def scales_of(smoother: Smoother) -> ColumnScales:
+    """Those of a smoother's rows. A warp draws an isolated row in, but its basis is as far off as before."""
     x, weight = smoother.data.sources.x, smoother.data.sources.weight
-    scales = survey(x, weight)
+    scales = column_scales(x, weight)
     if smoother.warped_rows is None:
         return scales
-    return scales._replace(scored=scales.scored & survey(smoother.warped_rows[0].x, weight).scored)
+    return scales._replace(scored=scales.scored & column_scales(smoother.warped_rows[0].x, weight).scored)
 
 
 def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.ndarray:
@@ -59,14 +59,14 @@ def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.nda
 
 
 def middle_gap(column: np.ndarray) -> float:
-    """The median step among all the values in a short stretch. A survey of large data has only that of a sample."""
+    """The median step among all the values in a short stretch. `column_scales` of large data has only that of a sample."""
     values = np.unique(sample(column, _SAMPLE))
     low, high = values.take(len(values) // 2 + np.array([-8, 8]), mode="clip")
     steps = np.diff(np.unique(column[(column >= low) & (column <= high)]))
     return np.median(steps) if len(steps) else np.inf
 
 
-def _survey_many(x: np.ndarray, weight: np.ndarray) -> Survey:
+def _scales_of_many(x: np.ndarray, weight: np.ndarray) -> ColumnScales:
     """From a sample and each column's extremes, which give the same widths and the same isolated rows."""
     scored = weight > 0
     some = sample(np.flatnonzero(scored), _SAMPLE)
@@ -74,12 +74,12 @@ def _survey_many(x: np.ndarray, weight: np.ndarray) -> Survey:
     chosen = ~within(x, *ends) & scored
     chosen[some] = True
     rows = np.flatnonzero(chosen)
-    found, share = _survey(x[rows], weight[rows]), len(some) / np.count_nonzero(scored)
+    found, share = _scales(x[rows], weight[rows]), len(some) / np.count_nonzero(scored)
     scored[rows] = found.scored
     return found._replace(least_gap=found.least_gap * share, scored=scored)
 
 
-def _survey(x: Array, weight: Array) -> Survey:
+def _scales(x: Array, weight: Array) -> ColumnScales:
     xp, present = namespace(x, weight), weight > 0
     count = present.sum(dtype="int32")
     ordered = xp.sort(xp.where(present[:, None], x, xp.inf), axis=0)
@@ -108,4 +108,4 @@ def _survey(x: Array, weight: Array) -> Survey:
     distinct = gaps > 1e-13 * width[None]
     gaps = xp.minimum(xp.sort(xp.where(distinct, gaps, xp.inf), axis=0), width[None])
     median = xp.take_along_axis(gaps, distinct.sum(0, dtype="int32")[None] // 2, axis=0)[0]
-    return Survey(width, median, gaps[0], constant, scored)
+    return ColumnScales(width, median, gaps[0], constant, scored)

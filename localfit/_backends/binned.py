@@ -14,19 +14,19 @@ import jax
 import numpy as np
 
 from .._arrays import Array
-from .._engine import planning
-from .._engine.chunks import map_chunks
-from .._engine.exact import Sources
-from .._engine.lattice import Lattice, at_stencils, coarsen, interpolate, refine, within, worst_nearby
-from .._engine.tiles import read_size, tile_sizes
+from .._estimator.span import Span
+from .._estimator.target import Fit
+from .._sums import planning
+from .._sums.chunks import map_chunks
+from .._sums.exact import Sources
+from .._sums.lattice import Lattice, at_stencils, coarsen, interpolate, refine, within, worst_nearby
+from .._sums.tiles import read_size, tile_sizes
 from .._window import Window
-from .backend import Query
-from .bulk import Bulk
+from .bins import NUDGE, Bins
+from .dataset import Dataset
+from .interface import Query
 from .nodes import spread_rows, term_count
-from .radii import Level, levels
-from .span import Span
-from .standins import NUDGE, StandIns
-from .target import Fit
+from .radii import Resolution, levels
 
 _NODES = {"gaussian": 3.0, "tricube": 7.5, "triweight": 7.5, "biweight": 9.0}
 """To a bandwidth, at the default tolerance. Other kernels are too rough to gain anything."""
@@ -37,7 +37,7 @@ _CHEAP_PAIRS = 6e6
 """Of nodes in one window, over all windows: this many take a few milliseconds."""
 
 
-class Sampled(NamedTuple):
+class BinnedSurface(NamedTuple):
     """The fit at the nodes: estimates, then the logs of the leverage and of any variance.
 
     A span's radius is rough at every scale, and the nodes use a smooth version of it. Where the difference could
@@ -68,7 +68,7 @@ class Sampled(NamedTuple):
 
 
 @jax.jit
-def _read(surface: Sampled, x: Array) -> tuple[Array, Array, Array]:
+def _read(surface: BinnedSurface, x: Array) -> tuple[Array, Array, Array]:
     lattice = surface.lattice
     error = at_stencils(lattice, surface.error, x)
     rough = (
@@ -78,35 +78,37 @@ def _read(surface: Sampled, x: Array) -> tuple[Array, Array, Array]:
 
 
 @jax.jit
-def _radius(surface: Sampled, x: Array) -> Array:
+def _radius(surface: BinnedSurface, x: Array) -> Array:
     return interpolate(surface.lattice, surface.radius, x)
 
 
-def on_nodes(bulk: Bulk, origin: np.ndarray, query: Query) -> tuple[Fit, np.ndarray] | None:
+def on_bins(dataset: Dataset, origin: np.ndarray, query: Query) -> tuple[Fit, np.ndarray] | None:
     """The back end. `origin` leads from working units to the user's."""
     if query.points.slopes is not None or query.extra == "coefficients":
         return None
-    surface = bulk.kept(partial(_sampled, bulk, query.window, origin, query.extra), query.window, query.extra)
+    surface = dataset.kept(
+        partial(_surface, dataset, query.window, origin, query.extra), query.window, query.extra
+    )
     return surface and surface(query)
 
 
-def _sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) -> Sampled | None:
+def _surface(dataset: Dataset, window: Window, origin: np.ndarray, extra: str | None) -> BinnedSurface | None:
     """None if a lattice does not apply or would not pay."""
-    if (lattice := _lattice(bulk, window)) is None:
+    if (lattice := _lattice(dataset, window)) is None:
         return None
-    grids, responses = [np.asarray(bulk.spread(lattice, extra).grid)], len(bulk.scale)
+    grids, responses = [np.asarray(dataset.spread(lattice, extra).grid)], len(dataset.scale)
     if window.span is None:
-        pyramid = [Level(lattice, grids[0][..., 0] != 0)]
+        pyramid = [Resolution(lattice, grids[0][..., 0] != 0)]
     else:
-        pyramid = _span_levels(bulk, window.span, lattice, origin)
+        pyramid = _span_levels(dataset, window.span, lattice, origin)
     # With a span, a row that is fitted exactly also costs a search for its neighbours.
-    most = (0.75 if window.span is None else 3) * len(bulk.x) + 1024
-    if not bulk.forced and sum(np.count_nonzero(level.wanted) for level in pyramid) > most:
+    most = (0.75 if window.span is None else 3) * len(dataset.x) + 1024
+    if not dataset.forced and sum(np.count_nonzero(level.wanted) for level in pyramid) > most:
         return None
     for _ in pyramid:
         grids.append(coarsen(grids[-1]))
-    stray = bulk.subset(np.flatnonzero(~within(bulk.x, lattice.low, lattice.high))).design.sources
-    nodes = StandIns(bulk, window, extra, stray)
+    stray = dataset.subset(np.flatnonzero(~within(dataset.x, lattice.low, lattice.high))).design.sources
+    nodes = Bins(dataset, window, extra, stray)
     whole = None
     for level, grid, coarser in reversed(list(zip(pyramid, grids, grids[1:], strict=False))):
         own = nodes.checked(level, grid, coarser)
@@ -117,9 +119,9 @@ def _sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) 
     count = responses + 1 + (extra == "variance")
     fields, errors, radius = np.split(whole, [count, count + 2], axis=-1)
     error, rough = (worst_nearby(abs(errors[..., i])) for i in (0, 1))
-    surface = Sampled(
+    surface = BinnedSurface(
         lattice,
-        np.int16(term_count(bulk.design)),
+        np.int16(term_count(dataset.design)),
         np.nan_to_num(fields),
         error,
         *(() if window.span is None else (radius, rough)),
@@ -127,17 +129,17 @@ def _sampled(bulk: Bulk, window: Window, origin: np.ndarray, extra: str | None) 
     return jax.device_put(surface)
 
 
-def _lattice(bulk: Bulk, window: Window) -> Lattice | None:
+def _lattice(dataset: Dataset, window: Window) -> Lattice | None:
     """The finest one, unless a window would hold too few more rows than nodes."""
-    design, (rows, columns) = bulk.design, bulk.x.shape
+    design, (rows, columns) = dataset.design, dataset.x.shape
     if design.kernel.shape not in _NODES or not (design.polynomial and design.kernel.on_lattice(columns)):
         return None
     nodes = _NODES[str(design.kernel.shape)] * planning.degree_factor(design.degree)
-    nodes *= planning.tolerance_factor(bulk.tolerance) * (2.5 if columns == 1 else 1)
-    box, density = planning.bulk_of(bulk.x, bulk.extent), window.typical.sharpness * nodes
+    nodes *= planning.tolerance_factor(dataset.tolerance) * (2.5 if columns == 1 else 1)
+    box, density = planning.bulk_of(dataset.x, dataset.extent), window.typical.sharpness * nodes
     if (span := window.span) is not None:
         in_window = (2, np.pi, 4.2)[columns - 1] * (nodes * window.precision[0] * span.scale[0]) ** columns
-        if (not bulk.forced and span.count < 3 * in_window) or (columns > 1 and _in_steps(span)):
+        if (not dataset.forced and span.count < 3 * in_window) or (columns > 1 and _in_steps(span)):
             return None
         # A wide window has a large bias, which coarse nodes would misjudge, and it can afford finer ones.
         affordable = min(math.sqrt(_CHEAP_PAIRS * span.share), span.count / 3)
@@ -152,14 +154,14 @@ def _in_steps(span: Span) -> bool:
     return any(len(gap) and np.median(gap) > span.least / 6 for gap in gaps)
 
 
-def _span_levels(bulk: Bulk, span: Span, lattice: Lattice, origin: np.ndarray) -> list[Level]:
+def _span_levels(dataset: Dataset, span: Span, lattice: Lattice, origin: np.ndarray) -> list[Resolution]:
     """They are kept with the span, since a robust fit asks again with other weights."""
     key = lattice.shape, lattice.origin.tobytes(), lattice.spacing.tobytes(), origin.tobytes()
     if (found := span.levels.get(key)) is None:
-        x = (span.x - origin if origin.any() else span.x).astype(bulk.x.dtype, copy=False)
-        ones, size = np.ones(len(x), x.dtype), bulk.design.limits.shape[1]
-        rows = replace(bulk.design, sources=Sources(x, x[:, :size], ones[:, None], ones, None))
-        counts = np.asarray(spread_rows(rows, lattice, bulk.extent, ones[:1], None).grid)[..., 0]
+        x = (span.x - origin if origin.any() else span.x).astype(dataset.x.dtype, copy=False)
+        ones, size = np.ones(len(x), x.dtype), dataset.design.limits.shape[1]
+        rows = replace(dataset.design, sources=Sources(x, x[:, :size], ones[:, None], ones, None))
+        counts = np.asarray(spread_rows(rows, lattice, dataset.extent, ones[:1], None).grid)[..., 0]
         stray = span.x[~within(x, lattice.low, lattice.high)]
         moved = levels(span, lattice.moved(origin[0]), counts, stray)
         found = [level._replace(lattice=level.lattice.moved(-origin[0])) for level in moved]

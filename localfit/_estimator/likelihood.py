@@ -10,9 +10,9 @@ from jax import lax
 
 from .. import _monomials as monomials
 from .._arrays import Array
-from .._engine.exact import Design, Sums, Targets
 from .._ridge import about_mean
 from .._solve import dot
+from .._sums.exact import Design, Sums, Targets
 from .target import Fit, Status, solve_target
 
 _MOST_STEPS = 30
@@ -114,7 +114,7 @@ def _step(design: Design, sums: Sums, target: Targets, penalised: Array) -> tupl
     penalty = about_mean(diagonal * mass * ridge.per_mass(mass, sums.peak), sums.mass, len(z), degree)
     penalty = jnp.where(penalised, penalty, 0)
 
-    prior = dot(ridge.localiser(sums.centre, unit, degree), ridge.prior.T)
+    prior = dot(ridge.to_local_terms(sums.centre, unit, degree), ridge.prior.T)
     pull = dot(penalty, (prior - monomials.about(target.coefficients, z, degree, unit))[None])
     sums = sums._replace(moments=sums.moments.at[-len(pull) :].add(pull))
     fit = solve_target(degree, "coefficients", sums, z, unit, penalty, ridge)

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from .._estimator.target import Points
 from .._inference.linear import Prepare
 from .._inputs.search import checked_scoring, checked_search
 from .._selection.criteria import Scoring
+from .._selection.scales import ColumnScales, column_scales
 from .._selection.search import select
 from .._selection.space import Search
-from .._selection.survey import Survey, survey
 from .._smoother.smoother import Smoother
-from .._smoother.target import Points
 from .crossfit import WIDEST, CrossFit
 
 FOLDS = 8
@@ -23,7 +23,7 @@ SMALL = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class FoldedData:
     """One response at rows of positive weight, with copied rows merged."""
 
     x: np.ndarray  # (n, d)
@@ -38,8 +38,8 @@ class Lesson:
         return len(self.y) <= SMALL
 
     @cached_property
-    def scales(self) -> Survey:
-        return survey(self.x, self.weights)
+    def scales(self) -> ColumnScales:
+        return column_scales(self.x, self.weights)
 
     @property
     def widest(self) -> np.ndarray:
@@ -59,14 +59,14 @@ class Lesson:
 
     @cached_property
     def crossfit(self) -> CrossFit:
-        """A small lesson, ready for searches by gradient."""
+        """Small data, ready for searches by gradient."""
         return CrossFit(self.smoother(self.x, 1), self.scales, self.fold, self.groups)
 
     def held_out(self) -> Iterator[np.ndarray]:
         """For each fold, which rows are in it."""
         return (self.fold == fold for fold in range(self.fold.max() + 1))
 
-    def part(self, rows: np.ndarray) -> "Lesson":
+    def part(self, rows: np.ndarray) -> "FoldedData":
         """Some of the rows. If they are all of one group, they are left out singly."""
         groups = None if self.groups is None or np.ptp(self.groups[rows]) == 0 else self.groups[rows]
         return replace(self, x=self.x[rows], y=self.y[rows], weights=self.weights[rows], groups=groups)
@@ -80,7 +80,7 @@ class Lesson:
         search = search or checked_search(self.x.shape[1], None, False, False, None, None)
         return select(self.smoother(basis, degree), Scoring("cv", self.groups), search).bandwidth
 
-    def residuals(self, learn: Callable[["Lesson"], Callable[[np.ndarray], np.ndarray]]) -> np.ndarray:
+    def residuals(self, learn: Callable[["FoldedData"], Callable[[np.ndarray], np.ndarray]]) -> np.ndarray:
         """Of each row, from the predictor that `learn` makes without that row's fold."""
         residuals = self.y.copy()
         for held in self.held_out():

@@ -11,20 +11,20 @@ import numpy as np
 import scipy
 
 from .._arrays import Array, column_range, take
-from .._engine import planning
-from .._engine.chunks import chunks_of
-from .._engine.devices import place
-from .._engine.exact import Design, Sources
-from .._engine.lattice import Lattice, within
-from .._engine.reach import Cells
-from .._engine.ties import Ties, repeats
-from .._engine.tiles import COMMON_SIZE, bucket, tile_sizes
 from .._kernels import LATTICE_COLUMNS
+from .._sums import planning
+from .._sums.chunks import chunks_of
+from .._sums.devices import place
+from .._sums.exact import Design, Sources
+from .._sums.lattice import Lattice, within
+from .._sums.reach import CellIndex
+from .._sums.ties import Ties, repeats
+from .._sums.tiles import COMMON_SIZE, bucket, tile_sizes
 from .._window import Window
-from .backend import Query
+from .interface import Query
 from .nodes import SLACK, Spread, rows_to_spread, sizes, spread_rows
-from .planned import deviation
-from .tiled import Tiles, arranged, spatial_order
+from .plan import deviation
+from .tiles import Tiles, arranged, spatial_order
 
 RESPONSES_AT_ONCE = 16
 
@@ -32,7 +32,7 @@ _WORTH_FILTERING = 30_000
 """Fewer rows than this are sorted faster than those in reach are picked out."""
 
 
-class Bulk:
+class Dataset:
     """Rows in any order, and what has been worked out about them so far."""
 
     def __init__(self, design: Design, tolerance: float, forced: bool = False, scale: Array = None) -> None:
@@ -68,12 +68,12 @@ class Bulk:
         return repeats(self.x, self.design.sources.basis)
 
     @property
-    def condensed(self) -> "Bulk":
+    def condensed(self) -> "Dataset":
         """With tied rows merged, which changes no fit. It is of no use for leaving a row out."""
         return self._merged or self  # Keeping itself would make a cycle, and free the data late.
 
     @cached_property
-    def _merged(self) -> "Bulk | None":
+    def _merged(self) -> "Dataset | None":
         x, basis, y, weight, _, noise, offset = self.design.sources
         if self.ties is None:
             return None
@@ -85,13 +85,13 @@ class Bulk:
         y, noise = jax.tree.map(lambda array: (shares @ array).astype(x.dtype), (y, noise))
         basis, offset = rows if basis is x else basis[first], None if offset is None else offset[first]
         sources = Sources(rows, basis, y, total.astype(x.dtype), None, noise, offset)
-        merged = Bulk(replace(self.design, sources=sources), self.tolerance, self.forced, self.scale)
+        merged = Dataset(replace(self.design, sources=sources), self.tolerance, self.forced, self.scale)
         merged.guide, merged.padding = self.guide, COMMON_SIZE
         return merged
 
     @cached_property
-    def _cells(self) -> Cells:
-        return Cells(self.x, self.design.sources.weight)
+    def _cells(self) -> CellIndex:
+        return CellIndex(self.x, self.design.sources.weight)
 
     def in_reach(self, targets: np.ndarray, window: Window) -> np.ndarray | None:
         """The rows that these targets need; None if that is most of them."""
@@ -101,12 +101,12 @@ class Bulk:
         index = self._cells.in_reach(targets, self.design.kernel, window)
         return index if 0 < len(index) < 0.7 * len(self.x) else None
 
-    def subset(self, index: np.ndarray | None) -> "Bulk":
+    def subset(self, index: np.ndarray | None) -> "Dataset":
         """Some of the rows, in the same units."""
         if index is None:
             return self
         sources = jax.tree.map(lambda array: take(array, index), self.design.sources)
-        part = Bulk(replace(self.design, sources=sources), self.tolerance, scale=self.scale)
+        part = Dataset(replace(self.design, sources=sources), self.tolerance, scale=self.scale)
         part.extent, part.guide = column_range(sources.x) if len(index) else self.extent, self.guide
         # The parts of middling data keep the padded size of the whole, and with it the compiled programs.
         whole = max(bucket(len(self.x)), self.padding)
@@ -178,7 +178,7 @@ class Bulk:
             else None
         )
 
-    def near(self, query: Query) -> "Bulk":
+    def near(self, query: Query) -> "Dataset":
         """The rows that these targets need, if that saves sorting most of them."""
         return self.subset(self.in_reach(query.points.x, query.window))
 

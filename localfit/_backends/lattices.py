@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from .._arrays import Array
-from .._engine import planning
-from .._engine.lattice import Lattice, within
-from .backend import Backend, Query, in_turn
-from .bulk import RESPONSES_AT_ONCE, Bulk
+from .._estimator.target import Fit
+from .._sums import planning
+from .._sums.lattice import Lattice, within
+from .dataset import RESPONSES_AT_ONCE, Dataset
+from .interface import Backend, Query, in_turn
 from .nodes import Surface, fit_nodes
-from .planned import read
-from .target import Fit
+from .plan import read
 
 _MOST_LATTICES = 12
 _NEW_SHAPE = 1e8
@@ -24,35 +24,35 @@ _HALVED = 3e9
 """The exact cost beyond which targets that one lattice cannot span are split in two."""
 
 
-def on_lattices(bulk: Bulk, trial: bool, query: Query) -> tuple[Fit, Array] | None:
+def on_lattices(dataset: Dataset, trial: bool, query: Query) -> tuple[Fit, Array] | None:
     """By a lattice over all the rows, then by finer ones over the targets that are left, as long as those pay.
 
     The first does not depend on the targets, so neither do its answers. A `trial` window is not worth it.
     """
-    if len(bulk.scale) > RESPONSES_AT_ONCE:
-        pays = not trial and bulk.own_lattice(query.window, query.extra, query.points.x) is not None
-        return _in_blocks(bulk, query) if pays else None
+    if len(dataset.scale) > RESPONSES_AT_ONCE:
+        pays = not trial and dataset.own_lattice(query.window, query.extra, query.points.x) is not None
+        return _in_blocks(dataset, query) if pays else None
 
     def whole() -> Surface | None:
-        lattice = bulk.own_lattice(query.window, query.extra)
-        return None if lattice is None else _surface(bulk, lattice, query)
+        lattice = dataset.own_lattice(query.window, query.extra)
+        return None if lattice is None else _surface(dataset, lattice, query)
 
-    surface = None if trial else bulk.kept(whole, query.window, query.extra, query.points.slopes is None)
-    finer = _Refinement(bulk, surface and np.asarray(surface.box))
+    surface = None if trial else dataset.kept(whole, query.window, query.extra, query.points.slopes is None)
+    finer = _Refinement(dataset, surface and np.asarray(surface.box))
     return in_turn(finer if surface is None else chain([partial(read, surface)], finer), query)
 
 
-def _surface(bulk: Bulk, lattice: Lattice, query: Query) -> Surface:
+def _surface(dataset: Dataset, lattice: Lattice, query: Query) -> Surface:
     # Differentiating the interpolant costs an order of accuracy.
-    tolerance = np.asarray(bulk.tolerance / (1 if query.points.slopes is None else 2), bulk.x.dtype)
-    return fit_nodes(bulk.spread(lattice, query.extra), query.window, tolerance)
+    tolerance = np.asarray(dataset.tolerance / (1 if query.points.slopes is None else 2), dataset.x.dtype)
+    return fit_nodes(dataset.spread(lattice, query.extra), query.window, tolerance)
 
 
 class _Refinement:
     """Lattices over ever fewer targets. Each is laid when its turn comes, from what the last one left."""
 
-    def __init__(self, bulk: Bulk, box: np.ndarray | None, laid: int = 0) -> None:
-        self.bulk, self.box, self.laid, self.fineness, self.failures = bulk, box, laid, 1, 0
+    def __init__(self, dataset: Dataset, box: np.ndarray | None, laid: int = 0) -> None:
+        self.dataset, self.box, self.laid, self.fineness, self.failures = dataset, box, laid, 1, 0
 
     def __iter__(self) -> Iterator[Backend]:
         while self.failures < 2 and self.laid < _MOST_LATTICES:
@@ -65,8 +65,8 @@ class _Refinement:
         (points, live, window, extra, _), some = query, planning.sample(query.points.x, 256)
         if len(live) <= 256:
             return None
-        forced = self.bulk.forced and self.laid == 0 and len(live) > len(self.bulk.x) / 4
-        rows = self.bulk = self.bulk.near(query)
+        forced = self.dataset.forced and self.laid == 0 and len(live) > len(self.dataset.x) / 4
+        rows = self.dataset = self.dataset.near(query)
         if (cost := rows.exact_cost(points.x, window, extra)) < _NEW_SHAPE and not forced:
             return None
         self.fineness *= 2 if self.box is not None and within(some, *self.box).mean() > 0.5 else 1
@@ -89,7 +89,7 @@ class _Refinement:
         axis = (np.ptp(ends, axis=0) * query.window.sharpness).argmax()
         lower, fit, served = x[:, axis] < ends[:, axis].mean(), None, np.zeros(len(x), bool)
         for half in map(np.flatnonzero, (lower, ~lower)):
-            answer = in_turn(_Refinement(self.bulk, self.box, self.laid + 1), query.take(half))
+            answer = in_turn(_Refinement(self.dataset, self.box, self.laid + 1), query.take(half))
             if answer is not None:
                 fit = fit or answer[0].take(np.zeros(len(x), int))
                 fit.put(half, answer[0])
@@ -97,14 +97,16 @@ class _Refinement:
         return fit and (fit, served)
 
 
-def _in_blocks(bulk: Bulk, query: Query) -> tuple[Fit, Array] | None:
+def _in_blocks(dataset: Dataset, query: Query) -> tuple[Fit, Array] | None:
     """A few responses at a time, to bound the lattice's memory."""
     answers = []
-    for start in range(0, len(bulk.scale), RESPONSES_AT_ONCE):
+    for start in range(0, len(dataset.scale), RESPONSES_AT_ONCE):
         block = slice(start, start + RESPONSES_AT_ONCE)
-        design = bulk.design.with_sources(y=bulk.design.sources.y[:, block])
+        design = dataset.design.with_sources(y=dataset.design.sources.y[:, block])
         if (
-            answer := on_lattices(Bulk(design, bulk.tolerance, True, bulk.scale[block]), False, query)
+            answer := on_lattices(
+                Dataset(design, dataset.tolerance, True, dataset.scale[block]), False, query
+            )
         ) is None:
             return None
         answers.append(answer)

@@ -17,10 +17,12 @@ from jax import lax
 
 from .. import _monomials as monomials
 from .._arrays import Array, staged
-from .._engine.chunks import chunks_of, stacked
-from .._engine.devices import over_rows, place, summed_over_rows
-from .._engine.exact import Design, Sources, Sums, features
-from .._engine.lattice import (
+from .._estimator.target import Fit, Points, solve_target, squares_penalty
+from .._solve import dot, factorise
+from .._sums.chunks import chunks_of, stacked
+from .._sums.devices import over_rows, place, summed_over_rows
+from .._sums.exact import Design, Sources, Sums, features
+from .._sums.lattice import (
     Lattice,
     Offsets,
     at_stencils,
@@ -32,11 +34,9 @@ from .._engine.lattice import (
     within,
     worst_nearby,
 )
-from .._engine.planning import roughness
-from .._engine.tiles import tile_sizes
-from .._solve import dot, factorise
+from .._sums.planning import roughness
+from .._sums.tiles import tile_sizes
 from .._window import Window
-from .target import Fit, Points, solve_target, squares_penalty
 
 SLACK = -15.0
 """The lattice reaches less far than the exact engine: to a Gaussian weight of exp(−30)."""

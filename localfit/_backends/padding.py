@@ -11,9 +11,9 @@ import numpy as np
 
 from .. import _monomials as monomials
 from .._arrays import traced
-from .._engine.exact import Design, Targets
-from .._engine.tiles import SMALL
 from .._ridge import Ridge
+from .._sums.exact import Design, Targets
+from .._sums.tiles import SMALL
 from .._warp import Warp
 from .._window import Window
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.planning import sample as spread_sample
 from .._inputs.arrays import group_codes
 from .._inputs.kernel import as_kernel
 from .._inputs.options import Options
@@ -17,6 +16,7 @@ from .._selection.space import Selection
 from .._smoother.guard import TEXTBOOK, Guard
 from .._sparse.roles import Evidence
 from .._sparse.structure import Structure
+from .._sums.planning import sample as spread_sample
 from . import learnt
 from .functions import fingerprint
 

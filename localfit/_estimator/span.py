@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from .._arrays import Array, detach, namespace
-from .._engine.exact import Design
-from .._engine.neighbours import kth_nearest
-from .._engine.planning import sample
 from .._kernels import Weighting
+from .._sums.exact import Design
+from .._sums.neighbours import kth_nearest
+from .._sums.planning import sample
 from .._window import Window
 
 _TIED = 1e-9

@@ -9,8 +9,8 @@ from .._learning.additive import Additive
 from .._learning.average import Average
 from .._learning.backfit import Curves
 from .._learning.curves import Grid
-from .._learning.lesson import Lesson
-from .._learning.parametric import Family, ParametricStage
+from .._learning.folds import FoldedData
+from .._learning.parametric import BasisFamily, ParametricStage
 from .._learning.prefit import Prefit
 from .._learning.stage import Candidate, Stage
 
@@ -20,10 +20,10 @@ def record(average: Average) -> dict[str, Any]:
     return {"candidates": candidates, "weights": average.weights}
 
 
-def restored(saved: dict[str, Any], lesson: Lesson, basis: Any) -> Average:
+def restored(saved: dict[str, Any], folded: FoldedData, basis: Any) -> Average:
     """`basis` is the pytree whose parameters were tuned, if any were."""
     candidates = (
-        Candidate(**each | {"stage": _stage(each["stage"], lesson, basis)}) for each in saved["candidates"]
+        Candidate(**each | {"stage": _stage(each["stage"], folded, basis)}) for each in saved["candidates"]
     )
     return Average(tuple(candidates), saved["weights"])
 
@@ -41,20 +41,20 @@ def _stage_record(stage: Stage) -> dict[str, Any]:
     return saved
 
 
-def _stage(saved: dict[str, Any], lesson: Lesson, basis: Any) -> Stage:
+def _stage(saved: dict[str, Any], folded: FoldedData, basis: Any) -> Stage:
     bandwidth, degree = np.asarray(saved["bandwidth"]), saved["degree"]
     if "offsets" in saved:
         return ParametricStage(
-            lesson, None, bandwidth, degree, family=Family(basis, degree), offsets=saved["offsets"]
+            folded, None, bandwidth, degree, family=BasisFamily(basis, degree), offsets=saved["offsets"]
         )
     if "first" in saved:
-        return Stage(lesson, Prefit(_stage(saved["first"], lesson, basis)), bandwidth, degree)
+        return Stage(folded, Prefit(_stage(saved["first"], folded, basis)), bandwidth, degree)
     if "curves" in saved:
         # Backfitting again gives the linear map that intervals need.
         again, grids = (
-            Additive.of(lesson, saved["joined"]),
+            Additive.of(folded, saved["joined"]),
             tuple(Grid(*grid) for grid in saved["curves"]["grids"]),
         )
         fit = again._fit._replace(curves=Curves(**saved["curves"] | {"grids": grids}))
-        return Stage(lesson, replace(again, _fit=fit), bandwidth, degree)
-    return Stage(lesson, None, bandwidth, degree)
+        return Stage(folded, replace(again, _fit=fit), bandwidth, degree)
+    return Stage(folded, None, bandwidth, degree)

@@ -1,1 +1,0 @@
-"""A fit as plain values, and those values as a file."""

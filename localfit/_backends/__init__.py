@@ -1,0 +1,1 @@
+"""Back ends: interchangeable ways to compute the estimator at many targets."""

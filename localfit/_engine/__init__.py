@@ -1,1 +1,0 @@
-"""Engines: the kernel-weighted sums that every fit is made from."""

@@ -1,0 +1,1 @@
+"""The estimator: from kernel sums to the fit at each target."""

@@ -1,0 +1,1 @@
+"""The kernel-weighted sums that every fit is made from."""
