@@ -59,7 +59,7 @@ def without_remote(x: np.ndarray, rows: np.ndarray, width: np.ndarray) -> np.nda
 
 
 def middle_gap(column: np.ndarray) -> float:
-    """The median step among all the values in a short stretch. `column_scales` of large data has only that of a sample."""
+    """The median step among all the values in a short stretch. For large data, `gap` is a sample's."""
     values = np.unique(sample(column, _SAMPLE))
     low, high = values.take(len(values) // 2 + np.array([-8, 8]), mode="clip")
     steps = np.diff(np.unique(column[(column >= low) & (column <= high)]))
