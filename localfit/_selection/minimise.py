@@ -139,7 +139,7 @@ def minimise(
         return done + 1, _choose((done == 0) | (run.loss < best.loss - 1e-6), run, best)
 
     return _while(
-        lambda state: state[0] < count, next_start, (np.int32(0), Minimum.before(points[0], max_steps))
+        lambda state: state[0] < count, next_start, (0 * count, Minimum.before(points[0], max_steps))
     )[1]
 
 

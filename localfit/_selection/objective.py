@@ -155,9 +155,8 @@ class Score:
         if len(self.width) == self.columns:
             return points, places
         places[self.columns :] += COLUMNS - self.columns
-        result = np.zeros((len(points), COLUMNS * (1 + (len(places) > self.columns))), points.dtype)
-        result[:, places] = points
-        return result, places
+        size = COLUMNS * (1 + (len(places) > self.columns))
+        return (points[:, :, None] * np.eye(size, dtype=points.dtype)[None, places]).sum(1), places
 
 
 def _fetched(values: Array) -> np.ndarray:

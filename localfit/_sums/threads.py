@@ -1,4 +1,4 @@
-"""The one place where work is shared among threads. XLA does not share a small tile among a CPU's cores."""
+"""The one place where localfit starts threads. XLA does not share a small tile among a CPU's cores."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence

@@ -117,3 +117,13 @@ def test_a_large_offset_is_removed_before_rounding_to_float32(x64_off):
 def test_the_model_leaves_the_x64_flag_alone(x64_off):
     assert lf.fit(X, Y, H).predict(Q).dtype == "float64"
     assert jnp.ones(1).dtype == "float32"
+
+
+def test_a_search_of_fixed_rows_is_mapped_over_its_response_or_its_bounds():
+    x, y = reference.sample(0, 80, 1)
+    responses, bounds = np.stack([y, y**2]), np.array([0.01, 0.3])
+    found = jax.vmap(lambda y: lf.select_bandwidth(x, y).bandwidth)(responses)
+    np.testing.assert_allclose(found, [lf.select_bandwidth(x, y).bandwidth for y in responses], rtol=1e-3)
+    found = jax.vmap(lambda low: lf.select_bandwidth(x, y, bounds=(low, None)).bandwidth)(bounds)
+    expected = [lf.select_bandwidth(x, y, bounds=(low, None)).bandwidth for low in bounds]
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
