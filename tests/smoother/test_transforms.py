@@ -119,6 +119,7 @@ def test_the_model_leaves_the_x64_flag_alone(x64_off):
     assert jnp.ones(1).dtype == "float32"
 
 
+@pytest.mark.slow
 def test_a_search_of_fixed_rows_is_mapped_over_its_response_or_its_bounds():
     x, y = reference.sample(0, 80, 1)
     responses, bounds = np.stack([y, y**2]), np.array([0.01, 0.3])
