@@ -223,8 +223,10 @@ class _Passes:
     def _sweep(
         self, summand: Summand, near: Array, tile: Targets, precision: Array, centre: Array, shift: Array
     ) -> Any:
+        x, precision = tile.x.T, precision.T  # Outside the loop, so that each column is contiguous within it.
+
         def pair(sources: Sources) -> Any:
-            weights = self.design.kernel.weights(sources.x, tile.x.T, precision.T, shift)
+            weights = self.design.kernel.weights(sources.x, x, precision, shift)
             weights = jnp.where(sources.group[:, None] == tile.group[None], 0, weights)
             return summand(tile, centre, sources, weights)
 
