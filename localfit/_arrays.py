@@ -4,6 +4,8 @@ Checks and plans, such as the order of the rows, cost less to run than to compil
 array module, so that concrete data is planned by NumPy and traced data by JAX.
 """
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -44,6 +46,16 @@ def take(array: Array, index: Array) -> Array:
     """The rows of `array` at `index`."""
     xp = namespace(array, index)
     return xp.take(xp.asarray(array), xp.asarray(index), axis=0)
+
+
+def where_rows(chosen: Array, new: Any, old: Any) -> Any:
+    """From two pytrees of arrays, the `chosen` rows of the first and the other rows of the second."""
+    return jax.tree.map(partial(jax.vmap(jnp.where), chosen), new, old)
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    """Pytrees of one structure, joined along a new first axis."""
+    return jax.tree.map(lambda *parts: namespace(parts).stack(parts), *trees)
 
 
 def padded(rows: Any, multiple: int) -> Any:

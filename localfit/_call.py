@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ._arrays import Array, namespace, traced
+from ._arrays import Array, namespace, stack, traced
 from ._backends.plan import Plan
 from ._estimator.span import Neighbours, window_at
 from ._estimator.target import Points
@@ -177,8 +177,7 @@ class Call:
         )
 
     def _each_response(self, function: Callable[["Call", int], Any]) -> Any:
-        results = [function(replace(self, y=y[:, None]), j) for j, y in enumerate(self.y.T)]
-        return jax.tree.map(lambda *parts: namespace(parts).stack(parts), *results)
+        return stack([function(replace(self, y=y[:, None]), j) for j, y in enumerate(self.y.T)])
 
 
 def _at_once(*inputs: Any) -> AbstractContextManager[Any]:

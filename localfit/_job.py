@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
+from ._arrays import stack
 from ._estimator.span import Span
 from ._inputs.arrays import Data
 from ._inputs.bandwidth import PerResponse, checked_span, checked_window
@@ -127,7 +127,7 @@ class Job:
         each = [
             self._find([training], _of_response(self.widths, j)) for j, training in enumerate(self.trainings)
         ]
-        selection, robustness, _ = jax.tree.map(lambda *parts: np.stack(parts), *each)
+        selection, robustness, _ = stack(each)
         return Found(
             selection and selection._replace(score=selection.score[:, 0]),
             None if robustness is None else robustness[..., 0].T,

@@ -39,7 +39,7 @@ class Bins(NamedTuple):
     stray: Sources
 
     def checked(self, level: Resolution, grid: np.ndarray, coarser: np.ndarray) -> np.ndarray:
-        """At the nodes: the fields, their error, what roughness may add to it, and for a span `Sampled.radius`."""
+        """At the nodes: the fields, their error, what roughness may add to it, and for a span the `radius`."""
         lattice, wanted, logs, dataset = level.lattice, level.wanted, level.logs, self.dataset
         responses = len(dataset.scale)
         around = coarsen(wanted[..., None] * 1.0)[..., 0] != 0  # The coarser nodes that those are checked by.

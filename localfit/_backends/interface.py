@@ -1,14 +1,13 @@
 """The interface of the back ends, and the rule by which they share the targets."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import Array, traced
+from .._arrays import Array, traced, where_rows
 from .._estimator.target import Fit, Points
 from .._window import Window
 
@@ -63,6 +62,6 @@ def _masked(backend: Backend, query: Query, fit: Fit, pending: Array) -> tuple[F
         x = jnp.where(pending[:, None], query.points.x, jax.lax.stop_gradient(query.points.x.min(0))[None])
         answer = backend(query._replace(points=query.points._replace(x=x), live=pending))
         assert answer is not None
-        return jax.tree.map(partial(jax.vmap(jnp.where), pending), answer[0], fit), pending & ~answer[1]
+        return where_rows(pending, answer[0], fit), pending & ~answer[1]
 
     return jax.lax.cond(pending.any(), completed, lambda: (fit, pending))

@@ -55,7 +55,7 @@ def _guide(window: Window | None, x: Array) -> Array | None:
 
 
 class Tiles:
-    """The exact back ends of an arranged design. Its rows go to the device once."""
+    """The exact back ends of an arranged design. Its rows go to the device once. Queries come `without_span`."""
 
     def __init__(self, design: Design) -> None:
         self.design, self._placed = design, dict[tuple[bool, bool], Design]()
@@ -70,7 +70,7 @@ class Tiles:
         return self._fit(query, careful=True)[0], np.ones(len(query.live), bool)
 
     def _fit(self, query: Query, careful: bool) -> tuple[Fit, Array]:
-        query, count = query.without_span(), len(query.live)
+        count = len(query.live)
         design, under_trace = tiled_for(self.design, count), staged(self.design, query)
         whole = count if count <= 32 else bucket(count)  # Under `vmap`, padding would fill a tile for each.
         size, step = (whole, whole) if under_trace else _chunking(design, query.points, query.window)

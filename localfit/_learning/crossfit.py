@@ -15,7 +15,6 @@ import numpy as np
 from jax import lax
 
 from .._arrays import Array, namespace, take
-from .._estimator.local import fit_targets
 from .._estimator.target import Fit, Status
 from .._selection.criteria import FEW_UNSURE, Criterion, Problem, Scoring, scoring_problem
 from .._selection.minimise import Box, Descent, Minimum, minimise
@@ -25,7 +24,7 @@ from .._selection.scan import Effort, effort_for, scan_points
 from .._selection.space import bandwidth_at, box_of, window_at, with_shears
 from .._smoother.smoother import Smoother
 from .._sums.exact import Design, limits_of
-from .._sums.tiles import SMALL, bucket
+from .._sums.tiles import bucket
 from .._window import Window
 
 WIDEST = math.log(1e3)
@@ -33,7 +32,7 @@ WIDEST = math.log(1e3)
 
 _MAX_STEPS = 40
 
-_EFFORT = Effort((16, 4, 5), 1, 0.0)
+_EFFORT = Effort((16, 4, 5), 40, 1, 0.0)
 """A coarse scan will do for more than a few hundred rows, as other candidates follow."""
 
 
@@ -44,12 +43,12 @@ def with_basis(problem: Problem, basis: Array, degree: int = 1) -> Problem:
     return replace(problem, design=design, targets=problem.targets._replace(basis=basis))
 
 
-def _fit_without(
-    first: Design, problem: Problem, fold: Array, window: Window, *, careful: bool
-) -> tuple[Fit, Array]:
-    """A polynomial's fit at every row, from the rows that are not in this fold."""
-    targets = problem.targets._replace(group=0 * problem.targets.group + fold, live=first.sources.weight > 0)
-    return fit_targets(first, targets, window, extra=None, careful=careful)
+def _without_fold(problem: Problem, fold: Array) -> Problem:
+    """For a fit at every row, from the rows that are not in this fold."""
+    targets = problem.targets._replace(
+        group=0 * problem.targets.group + fold, live=problem.design.sources.weight > 0
+    )
+    return replace(problem, targets=targets)
 
 
 def _in_fold(problem: Problem, places: Array) -> Problem:
@@ -77,7 +76,9 @@ class TwoStages(NamedTuple):
         window, earlier = (window_at(part, width) for part in jnp.split(point, 2))
 
         def one_fold(item: tuple[Array, Array]) -> tuple[Array, Array]:
-            first, unsure = _fit_without(self.first, self.problem, item[0], earlier, careful=careful)
+            first, unsure = _without_fold(replace(self.problem, design=self.first), item[0]).fit(
+                earlier, careful=careful
+            )
             basis = jnp.where(self.first.sources.weight[:, None] > 0, first.estimate, 0)
             second = _in_fold(with_basis(self.problem, basis), item[1])
             fit, doubt = second.fit(window, careful=careful)
@@ -108,8 +109,7 @@ class CrossFit:
         )
 
         padded, folds = len(self.layout.index), self.layout.arrange(fold)[: self.layout.rows]
-        size = max(bucket(np.bincount(folds).max()), padded * (padded <= SMALL))
-        self.places = np.full((folds.max() + 1, size), padded, np.int32)
+        self.places = np.full((folds.max() + 1, bucket(np.bincount(folds).max())), padded, np.int32)
         for i, places in enumerate(self.places):
             places[: (folds == i).sum()] = np.flatnonzero(folds == i)
 
@@ -141,13 +141,8 @@ class CrossFit:
 
     def first_stage(self, degree: int, window: Window) -> np.ndarray:
         """A local polynomial as learnt without each fold, (folds, n, 1)."""
-        problem = _of_degree(self.by_fold, degree)
-        live, window = problem.design.sources.weight > 0, window.astype(self.dtype)
-        targets = (
-            problem.targets._replace(group=np.full(len(live), fold, np.int32), live=live)
-            for fold in range(len(self.places))
-        )
-        fits = (replace(problem, targets=each).fits(window, FEW_UNSURE) for each in targets)
+        problem, window = _of_degree(self.by_fold, degree), window.astype(self.dtype)
+        fits = (_without_fold(problem, fold).fits(window, FEW_UNSURE) for fold in range(len(self.places)))
         return np.stack([self._restored(fit.estimate) for fit in fits])
 
     def polynomial_residuals(self, degree: int, window: Window) -> np.ndarray:

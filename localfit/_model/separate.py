@@ -67,10 +67,6 @@ def _estimates(functions: list[Function], x: Array) -> Array:
 
 
 def _side_by_side(fits: list[Fit]) -> Fit:
-    """The fields that a model reads. The lattice may serve some responses and not others."""
-
-    def read(fit: Fit) -> Fit:
-        served = np.zeros(fit.status.shape, bool) if fit.on_lattice is None else fit.on_lattice
-        return Fit(*fit[:5], gradient=fit.gradient, on_lattice=served)
-
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays, -1), *map(read, fits))
+    """The fields that a model reads."""
+    read = (Fit(*fit[:5], gradient=fit.gradient, on_lattice=fit.on_lattice) for fit in fits)
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays, -1), *read)

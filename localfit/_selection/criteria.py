@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import Array, detach, fetch, namespace, staged, take, traced
+from .._arrays import Array, detach, fetch, namespace, staged, take, traced, where_rows
 from .._backends.interface import Query
 from .._backends.nodes import Spread, fit_nodes
 from .._backends.padding import can_pad, padded_design, padded_targets, padded_window, term_places
@@ -212,7 +212,7 @@ class Problem:
         served &= near.status == Status.OK.value
         rest = self.targets._replace(live=self.targets.live & ~served)
         fit, unsure = fit_targets(self.design, rest, window, extra=None, careful=careful)
-        return jax.tree.map(partial(jax.vmap(jnp.where), served), near._replace(on_lattice=None), fit), unsure
+        return where_rows(served, near._replace(on_lattice=None), fit), unsure
 
 
 def root_ratio(numerator: Array, denominator: Array) -> Array:

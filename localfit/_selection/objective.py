@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import Array, fetch, namespace, staged, traced
+from .._arrays import Array, fetch, namespace, stack, staged, traced
 from .._backends.padding import COLUMNS, to_length
 from .._progress import tick
 from .._sums.chunks import chunks_of
@@ -112,8 +112,7 @@ class Score:
         return self._each(lambda i: self._scan(i, points, slack)).sum(0)
 
     def _each(self, function: Any) -> Any:
-        results = list(in_threads(function, range(len(self.parts)), self._threads))
-        return jax.tree.map(lambda *arrays: namespace(arrays).stack(arrays), *results)
+        return stack(list(in_threads(function, range(len(self.parts)), self._threads)))
 
     def _scan(self, i: int, points: Array, slack: float) -> Array:
         """Narrow windows need the careful pass at many rows, yet are usually out of the running on the others."""

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
-from .._arrays import Array, column_range, detach, namespace, take, traced
+from .._arrays import Array, column_range, detach, namespace, stack, take, traced
 from .._backends.dataset import Dataset
 from .._backends.plan import Plan
 from .._estimator.target import Fit, Points
@@ -312,7 +312,7 @@ def by_response(
         for column in columns:
             results.append(one((column, jax.tree.map(itemgetter(column), items))))
             advance(1)
-    return jax.tree.map(lambda *parts: namespace(parts).stack(parts), *results)
+    return stack(results)
 
 
 def fit_by_response(

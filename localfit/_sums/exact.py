@@ -19,7 +19,7 @@ from jax import lax
 from jax.sharding import Mesh
 
 from .. import _monomials as monomials
-from .._arrays import Array, column_range, detach, namespace
+from .._arrays import Array, column_range, detach, namespace, where_rows
 from .._families import Family
 from .._kernels import CUTOFF, Weighting
 from .._ridge import Ridge
@@ -154,7 +154,7 @@ def kernel_sums(
         return sums, unsure
     redone, centre, shift = passes.careful(summand, unsure)
     redone = redone._replace(centre=centre, peak=_peak(design.kernel, targets.x, shift))
-    return _where(unsure, redone, sums), unsure
+    return where_rows(unsure, redone, sums), unsure
 
 
 def equivalent_sums(
@@ -163,7 +163,7 @@ def equivalent_sums(
     """Σ ℓᵢ(x) Yᵢ, shape (M, k), from the targets' `influence`. Those that were `unsure` are centred as they were."""
     passes, summand = _Passes(design, targets, precision, shard), partial(_equivalent, design)
     sums = passes.quick(summand)[0]
-    return sums if unsure is None else _where(unsure, passes.careful(summand, unsure)[0], sums)
+    return sums if unsure is None else where_rows(unsure, passes.careful(summand, unsure)[0], sums)
 
 
 Summand = Callable[[Targets, Array, Sources, Array], Any]
@@ -275,10 +275,6 @@ def _equivalent(design: Design, tile: Targets, centre: Array, sources: Sources, 
 def _peak(kernel: Weighting, x: Array, shift: Array) -> Array:
     origin = jnp.zeros_like(x[:1])
     return kernel.weights(origin, origin.T, origin.T, shift[None])[0] + 0 * shift
-
-
-def _where(chosen: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(partial(jax.vmap(jnp.where), chosen), new, old)
 
 
 class _Range(NamedTuple):

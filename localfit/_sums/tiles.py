@@ -91,7 +91,7 @@ def bucket(rows: int) -> int:
 
     Tiles of padding are skipped, so few, wide buckets cost little time and save compilations.
     """
-    return 512 if rows <= 512 else 1536 << (-(-rows // 1536) - 1).bit_length()
+    return SMALL if rows <= SMALL else 1536 << (-(-rows // 1536) - 1).bit_length()
 
 
 class Layout(NamedTuple):
